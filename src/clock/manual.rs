@@ -1,0 +1,152 @@
+//! A clock that moves only when told to.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Clock, Source};
+use crate::bell::Bell;
+use crate::sync::{self, AtomicU64, Condvar, Mutex, Ordering};
+use crate::time::{self, Nanos};
+
+/// A clock for tests. It starts at zero, and its clones share one time.
+///
+/// Threads and tasks really sleep on it, until [`advance`](Self::advance) brings their turn.
+///
+/// ```
+/// use penstock::algorithm::Bucket;
+/// use penstock::{ManualClock, Throttle};
+/// use std::time::Duration;
+///
+/// let clock = ManualClock::new();
+/// let bucket = Throttle::builder(Bucket::new(1, "1/h")?).clock(clock.clone()).build();
+/// bucket.try_acquire(1)?;
+///
+/// std::thread::scope(|scope| {
+///     let waiter = scope.spawn(|| bucket.acquire(1, None));
+///     clock.wait_for_sleepers(1);
+///     clock.advance(Duration::from_secs(3600));
+///     assert!(waiter.join().unwrap().is_ok());
+/// });
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct ManualClock(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    /// Written only under `sleepers`, so nobody falls asleep on an alarm that has passed.
+    now: AtomicU64,
+    tick: Nanos,
+    sleepers: Mutex<Sleepers>,
+    fell_asleep: Condvar,
+}
+
+#[derive(Default)]
+struct Sleepers {
+    /// By alarm, then by serial number.
+    bells: BTreeMap<(Nanos, u64), Arc<Bell>>,
+    serial: u64,
+}
+
+impl ManualClock {
+    /// A clock at zero.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A clock whose coarse reading lags as the kernel's does, so that late charging runs.
+    #[cfg(any(test, penstock_loom))]
+    pub fn with_tick(tick: Duration) -> Self {
+        Self(Arc::new(Shared { tick: time::nanos(tick), ..Shared::default() }))
+    }
+
+    /// The sum of all advances. It stops at 584 years.
+    pub fn elapsed(&self) -> Duration {
+        Duration::from_nanos(self.now())
+    }
+
+    /// Lets time pass.
+    ///
+    /// Everyone whose turn falls within `span` is granted, each at its own turn, and those whose
+    /// deadline came first time out. One long step does the same to them as many short ones.
+    pub fn advance(&self, span: Duration) {
+        let mut sleepers = self.0.sleepers.lock();
+        let now = time::instant(self.elapsed().saturating_add(span));
+        // Release: whoever reads the new time also sees what was done before it.
+        self.0.now.store(now, Ordering::Release);
+        let later = sleepers.bells.split_off(&(now + 1, 0));
+        let due = std::mem::replace(&mut sleepers.bells, later);
+        drop(sleepers);
+        due.values().for_each(|bell| bell.ring());
+    }
+
+    /// Blocks until at least `count` threads or tasks are asleep on this clock.
+    pub fn wait_for_sleepers(&self, count: usize) {
+        let mut sleepers = self.0.sleepers.lock();
+        while sleepers.bells.len() < count
+            || sleepers.bells.values().filter(|bell| !bell.has_rung()).count() < count
+        {
+            sleepers = sync::wait(&self.0.fell_asleep, sleepers, None);
+        }
+    }
+
+    #[inline]
+    pub(super) fn now(&self) -> Nanos {
+        // Acquire: pairs with `advance`.
+        self.0.now.load(Ordering::Acquire)
+    }
+
+    // Out of line, to keep the system clock's path small where it is inlined.
+    #[cold]
+    pub(super) fn coarse(&self) -> Nanos {
+        let now = self.now();
+        now - now.checked_rem(self.0.tick).unwrap_or(0)
+    }
+
+    pub(super) fn tick(&self) -> Nanos {
+        self.0.tick
+    }
+
+    /// Rings `bell` at `alarm`, unless the sleeper is dropped first.
+    pub(super) fn ring_at(&self, alarm: Nanos, bell: &Arc<Bell>) -> Option<Sleeper> {
+        let mut sleepers = self.0.sleepers.lock();
+        if alarm <= self.now() {
+            drop(sleepers);
+            bell.ring();
+            return None;
+        }
+        sleepers.serial += 1;
+        let key = (alarm, sleepers.serial);
+        sleepers.bells.insert(key, Arc::clone(bell));
+        drop(sleepers);
+        self.0.fell_asleep.notify_all();
+        Some(Sleeper { clock: self.clone(), key })
+    }
+}
+
+impl fmt::Debug for ManualClock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ManualClock").field("elapsed", &self.elapsed()).finish()
+    }
+}
+
+impl From<ManualClock> for Clock {
+    fn from(clock: ManualClock) -> Self {
+        Self(Source::Manual(clock))
+    }
+}
+
+/// Someone's place among a clock's sleepers.
+#[derive(Debug)]
+pub(crate) struct Sleeper {
+    clock: ManualClock,
+    key: (Nanos, u64),
+}
+
+impl Drop for Sleeper {
+    fn drop(&mut self) {
+        self.clock.0.sleepers.lock().bells.remove(&self.key);
+    }
+}

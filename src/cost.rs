@@ -1,0 +1,85 @@
+//! What a request costs: one number, or one for each limit of a tuple.
+
+use std::fmt::Debug;
+
+use crate::AcquireError;
+
+/// A number of tokens: `u64`, or `[u64; N]` for a tuple of `N` limits. This trait is sealed.
+pub trait Cost: Copy + Debug + Eq + Send + Sync + Unpin + 'static + Tokens {}
+
+impl Cost for u64 {}
+impl<const N: usize> Cost for [u64; N] {}
+
+/// The arithmetic of a [`Cost`], member by member.
+pub trait Tokens: Copy {
+    const MEMBERS: usize;
+
+    fn from_fn(member: impl FnMut(usize) -> u64) -> Self;
+
+    fn member(&self, index: usize) -> u64;
+
+    #[inline]
+    fn zero() -> Self {
+        Self::from_fn(|_| 0)
+    }
+
+    #[inline]
+    fn is_zero(&self) -> bool {
+        (0..Self::MEMBERS).all(|index| self.member(index) == 0)
+    }
+
+    /// The number, if there is only one.
+    #[inline]
+    fn single(&self) -> Option<u64> {
+        (Self::MEMBERS == 1).then(|| self.member(0))
+    }
+
+    #[inline]
+    fn plus(self, other: Self) -> Self {
+        Self::from_fn(|index| self.member(index).saturating_add(other.member(index)))
+    }
+
+    #[inline]
+    fn minus(self, other: Self) -> Self {
+        Self::from_fn(|index| self.member(index).saturating_sub(other.member(index)))
+    }
+
+    #[inline]
+    fn within(self, capacity: Self) -> Result<(), AcquireError> {
+        for index in 0..Self::MEMBERS {
+            let (cost, capacity) = (self.member(index), capacity.member(index));
+            if cost > capacity {
+                return Err(AcquireError::ExceedsCapacity { cost, capacity });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Tokens for u64 {
+    const MEMBERS: usize = 1;
+
+    #[inline]
+    fn from_fn(mut member: impl FnMut(usize) -> u64) -> Self {
+        member(0)
+    }
+
+    #[inline]
+    fn member(&self, _: usize) -> u64 {
+        *self
+    }
+}
+
+impl<const N: usize> Tokens for [u64; N] {
+    const MEMBERS: usize = N;
+
+    #[inline]
+    fn from_fn(member: impl FnMut(usize) -> u64) -> Self {
+        std::array::from_fn(member)
+    }
+
+    #[inline]
+    fn member(&self, index: usize) -> u64 {
+        self[index]
+    }
+}

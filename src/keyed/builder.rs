@@ -1,0 +1,112 @@
+//! A keyed limiter's options.
+
+use std::fmt;
+
+use hashbrown::DefaultHashBuilder;
+
+use super::shard::Shard;
+use super::{Keyed, PerKey};
+use crate::Clock;
+use crate::algorithm::Algorithm;
+use crate::queue::Options;
+use crate::sync::{AtomicUsize, Mutex};
+
+const DEFAULT_MAX_KEYS: usize = 4_000_000;
+const MAX_SHARDS: usize = 64;
+
+/// A small limiter gets few shards, so that one bounded sweep sees all of its keys.
+const MIN_KEYS_PER_SHARD: usize = 64;
+
+/// Sets up a [`Keyed`]. From [`Keyed::builder`].
+///
+/// ```
+/// use penstock::Keyed;
+/// use penstock::algorithm::Bucket;
+///
+/// let generous = Bucket::new(100, "50/s")?;
+/// let per_host = Keyed::<String, _>::builder(Bucket::new(10, "5/s")?)
+///     .per_key(move |host| host.ends_with(".internal").then(|| generous.clone()))
+///     .max_keys(100_000)
+///     .build();
+/// assert_eq!(per_host.capacity("db.internal"), 100);
+/// assert_eq!(per_host.capacity("example.org"), 10);
+/// # Ok::<(), penstock::ConfigError>(())
+/// ```
+#[must_use]
+pub struct KeyedBuilder<K, A> {
+    algorithm: A,
+    per_key: Option<PerKey<K, A>>,
+    clock: Clock,
+    max_keys: usize,
+    max_waiters: usize,
+}
+
+impl<K, A: Algorithm> KeyedBuilder<K, A> {
+    pub(super) fn new(algorithm: A) -> Self {
+        Self {
+            algorithm,
+            per_key: None,
+            clock: Clock::default(),
+            max_keys: DEFAULT_MAX_KEYS,
+            max_waiters: usize::MAX,
+        }
+    }
+
+    /// Gives some keys a limit of their own. Those for which it returns `None` get the common one.
+    ///
+    /// It is asked whenever a key that is not held is used, so it should give the same answer each
+    /// time. No lock is held meanwhile.
+    pub fn per_key(mut self, limit: impl Fn(&K) -> Option<A> + Send + Sync + 'static) -> Self {
+        self.per_key = Some(Box::new(limit));
+        self
+    }
+
+    /// Refuses requests for new keys with [`TooManyKeys`](crate::AcquireError::TooManyKeys) while
+    /// this many are in use. The default is 4 million.
+    ///
+    /// No live key is forgotten to make room. A debt, a pause or a changed limit is never lost
+    /// either: it adds its key even beyond this number.
+    pub fn max_keys(mut self, max_keys: usize) -> Self {
+        self.max_keys = max_keys;
+        self
+    }
+
+    /// Refuses with [`QueueFull`](crate::AcquireError::QueueFull) while this many are in one key's
+    /// line. By default the lines have no bound.
+    pub fn max_waiters(mut self, max_waiters: usize) -> Self {
+        self.max_waiters = max_waiters;
+        self
+    }
+
+    /// Runs on this clock, such as a [`ManualClock`](crate::ManualClock), and not the system's.
+    pub fn clock(mut self, clock: impl Into<Clock>) -> Self {
+        self.clock = clock.into();
+        self
+    }
+
+    /// Makes the limiter, with no keys.
+    pub fn build(self) -> Keyed<K, A> {
+        let Self { algorithm, per_key, clock, max_keys, max_waiters } = self;
+        let shards = (max_keys / MIN_KEYS_PER_SHARD).clamp(1, MAX_SHARDS).next_power_of_two();
+        Keyed {
+            shards: (0..shards).map(|_| Mutex::new(Shard::new()).into()).collect(),
+            hasher: DefaultHashBuilder::default(),
+            rule: algorithm.rule(),
+            per_key,
+            options: Options { max_waiters, simulated: clock.is_simulated() },
+            clock,
+            max_keys,
+            len: AtomicUsize::new(0).into(),
+            next_sweep: AtomicUsize::new(0),
+        }
+    }
+}
+
+impl<K, A: fmt::Debug> fmt::Debug for KeyedBuilder<K, A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyedBuilder")
+            .field("algorithm", &self.algorithm)
+            .field("max_keys", &self.max_keys)
+            .finish_non_exhaustive()
+    }
+}

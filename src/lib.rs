@@ -1,0 +1,84 @@
+//! An exact, fair and fast rate limiter for threads, tasks and processes.
+//!
+//! ```
+//! use penstock::TokenBucket;
+//! use std::time::Duration;
+//!
+//! let bucket = TokenBucket::new(5, "600/min")?; // holds 5, starts full
+//! bucket.try_acquire(3)?; // never waits
+//! bucket.acquire(3, Duration::from_secs(1))?; // sleeps for the missing token: 100 ms
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | share a token bucket between threads or tasks | [`TokenBucket`] |
+//! | share another [algorithm], or several limits at once | [`Throttle`] |
+//! | keep one limit for each host or tenant | [`Keyed`] |
+//! | set a priority or a deadline | [`Request`] |
+//! | decide on times of your own, with no lock and no clock | [`Limiter`], [`replay`] |
+//! | test without sleeping | [`ManualClock`] |
+//!
+//! # Promises
+//!
+//! 1. **Never too many.** Over any span `t` a bucket grants at most
+//!    `capacity + rate × (t + 2 ms)`, plus what was refunded. The others keep their own rules.
+//! 2. **Never too few.** The achieved rate is the configured one, however often you ask, as long
+//!    as the capacity and the waiting demand last for one overshoot of a sleep.
+//! 3. **In order.** First come, first served within a priority. Nobody passes the line.
+//! 4. **One wake-up per grant.** No herd, no polling, no thread of our own.
+//! 5. **A request that fails takes nothing**, and those behind it move up at once.
+//! 6. **Hints are enough.** `retry_after` is never too short, if nobody else takes meanwhile.
+//! 7. **No input panics, wraps or hangs.** An impossible request fails at once and says why.
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | Feature | Adds |
+//! | --- | --- |
+//! | `tokio` | `acquire_async` and `request(..).await` on tokio's timer; `TokioClock`; tokio's `AsyncRead` and `AsyncWrite` for `io::Throttled` |
+//! | `async-io` | the same two futures on any executor |
+//! | `serde` | [`Rate`] as its text |
+//! | `tower` | a `Layer`; turns on `tokio` |
+//! | `ureq` | middleware that follows `Retry-After` |
+//! | `reqwest` | the same for `reqwest-middleware`; turns on `tokio` |
+//! | `redis` | one bucket across processes, on Redis or Valkey |
+//! | `redis-tls` | `rediss://` URLs, on the platform's TLS library |
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+// From the bottom up. Each group uses only those before it.
+mod bell;
+mod clock;
+mod cost;
+mod error;
+mod permit;
+mod rate;
+mod sync;
+mod time;
+
+pub mod algorithm;
+
+mod queue;
+
+mod keyed;
+mod throttle;
+mod wait;
+
+pub use self::algorithm::limiter::{Decision, Limiter, over_limit, replay};
+#[cfg(feature = "tokio")]
+pub use self::clock::TokioClock;
+pub use self::clock::{Clock, ManualClock};
+pub use self::cost::Cost;
+pub use self::error::{AcquireError, ConfigError};
+pub use self::keyed::{AsKey, Keyed, KeyedBuilder};
+pub use self::permit::Permit;
+pub use self::queue::{Priority, Stats};
+pub use self::rate::{IntoRate, Rate};
+pub use self::throttle::{Throttle, ThrottleBuilder, TokenBucket};
+#[cfg(any(feature = "tokio", feature = "async-io"))]
+pub use self::wait::Acquire;
+pub use self::wait::{Member, Request};

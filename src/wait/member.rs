@@ -1,0 +1,76 @@
+//! Changing one limit of a tuple.
+
+use std::fmt;
+
+use super::Gate;
+use crate::algorithm::rule::Setting;
+use crate::cost::Tokens;
+use crate::{ConfigError, IntoRate};
+
+/// One limit of a tuple, from [`Throttle::member`](crate::Throttle::member) or
+/// [`Keyed::member`](crate::Keyed::member).
+///
+/// ```
+/// use penstock::Throttle;
+/// use penstock::algorithm::Bucket;
+///
+/// let model = Throttle::from((Bucket::new(60, "60/h")?, Bucket::new(9_000, "1/h")?));
+/// model.member::<1>().lower_to(500);
+/// model.member::<0>().set_capacity(10)?;
+/// assert_eq!(model.available(), [10, 500]);
+/// # Ok::<(), penstock::ConfigError>(())
+/// ```
+///
+/// A member that the tuple does not have is an error at compile time:
+///
+/// ```compile_fail,E0080
+/// # use penstock::{Throttle, algorithm::SlidingLog};
+/// Throttle::from((SlidingLog::default(), SlidingLog::default())).member::<2>();
+/// ```
+#[derive(Clone, Copy)]
+pub struct Member<G> {
+    gate: G,
+    index: usize,
+}
+
+impl<G: Gate> Member<G> {
+    pub(crate) fn new<const INDEX: usize>(gate: G) -> Self {
+        const { assert!(INDEX < G::Cost::MEMBERS, "the tuple has no such member") };
+        Self { gate, index: INDEX }
+    }
+
+    /// [`Throttle::lower_to`](crate::Throttle::lower_to) for this limit alone.
+    pub fn lower_to(&self, remaining: u64) {
+        let remaining =
+            Tokens::from_fn(|index| if index == self.index { remaining } else { u64::MAX });
+        self.gate.with(|ledger| ledger.lower_to(remaining));
+    }
+
+    /// [`Throttle::set_rate`](crate::Throttle::set_rate) for this limit alone.
+    ///
+    /// # Errors
+    ///
+    /// If the rate is invalid for this algorithm. Nothing changes.
+    pub fn set_rate(&self, rate: impl IntoRate) -> Result<(), ConfigError> {
+        self.set(Setting::Rate(rate.into_rate()?))
+    }
+
+    /// [`Throttle::set_capacity`](crate::Throttle::set_capacity) for this limit alone.
+    ///
+    /// # Errors
+    ///
+    /// If the capacity is invalid for this algorithm. Nothing changes.
+    pub fn set_capacity(&self, capacity: u64) -> Result<(), ConfigError> {
+        self.set(Setting::Capacity(capacity))
+    }
+
+    fn set(&self, setting: Setting) -> Result<(), ConfigError> {
+        self.gate.with(|ledger| ledger.set(self.index, setting))
+    }
+}
+
+impl<G> fmt::Debug for Member<G> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Member").field("index", &self.index).finish_non_exhaustive()
+    }
+}
