@@ -65,9 +65,20 @@ pub mod algorithm;
 mod queue;
 
 mod keyed;
+#[cfg(feature = "redis")]
+pub mod redis;
 mod throttle;
 mod wait;
 
+mod adapter;
+
+pub use self::adapter::io;
+#[cfg(feature = "reqwest")]
+pub use self::adapter::reqwest;
+#[cfg(feature = "tower")]
+pub use self::adapter::tower;
+#[cfg(feature = "ureq")]
+pub use self::adapter::ureq;
 pub use self::algorithm::limiter::{Decision, Limiter, over_limit, replay};
 #[cfg(feature = "tokio")]
 pub use self::clock::TokioClock;
