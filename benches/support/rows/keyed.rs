@@ -1,0 +1,101 @@
+//! `Keyed` buckets, beside governor's keyed limiter.
+
+use std::hash::Hash;
+use std::sync::{Arc, LazyLock};
+
+use penstock::Keyed;
+
+use super::{AMPLE, DRAINING};
+use crate::support::peers::Limit;
+use crate::support::{Row, ok};
+
+/// Empty after one call.
+const ONE_AN_HOUR: Limit = Limit::new(1, 1.0 / 3600.0);
+
+/// Calls go through the keys in this order, which is this long.
+const PICKS: usize = 1 << 20;
+
+/// Every key is used once before timing starts.
+fn row<K: Clone + Hash + Eq + Send + Sync + 'static>(
+    name: String,
+    threads: usize,
+    limit: Limit,
+    keys: u64,
+    key: fn(u64) -> K,
+    skew: i32,
+) -> Row {
+    let picks = Arc::new(LazyLock::new(move || {
+        let mut random = fastrand::Rng::with_seed(keys);
+        (0..PICKS).map(|_| key((random.f64().powi(skew) * keys as f64) as u64)).collect::<Vec<_>>()
+    }));
+    let (ours, theirs) = (Arc::clone(&picks), picks);
+    let penstock = move || {
+        let keyed = Keyed::<K, _>::from(limit.bucket());
+        (0..keys).for_each(|index| assert!(keyed.try_acquire(&key(index), 1).is_ok()));
+        (keyed, ours.to_vec())
+    };
+    let governor = move || {
+        let keyed = governor::RateLimiter::keyed(limit.quota());
+        (0..keys).for_each(|index| assert!(keyed.check_key(&key(index)).is_ok()));
+        (keyed, theirs.to_vec())
+    };
+    Row::new("keyed", name, threads)
+        .with("penstock", penstock, |(keyed, picks), n| {
+            ok(keyed.try_acquire(&picks[n as usize % PICKS], 1))
+        })
+        .with("governor", governor, |(keyed, picks), n| {
+            ok(keyed.check_key(&picks[n as usize % PICKS]))
+        })
+}
+
+pub fn rows() -> Vec<Row> {
+    let host = |index| format!("host-{index}.example.org");
+    let mut rows = Vec::new();
+    for (state, limit) in [("part drained", DRAINING), ("empty", ONE_AN_HOUR), ("full", AMPLE)] {
+        for (count, keys) in [("1,000", 1_000), ("1M", 1_000_000)] {
+            for threads in [1, 2] {
+                rows.push(row(
+                    format!("{count} u64 keys, {state}"),
+                    threads,
+                    limit,
+                    keys,
+                    |index| index,
+                    1,
+                ));
+                rows.push(row(
+                    format!("{count} String keys, {state}"),
+                    threads,
+                    limit,
+                    keys,
+                    host,
+                    1,
+                ));
+            }
+        }
+    }
+    for threads in [1, 8, 64] {
+        rows.push(row(
+            "50,000 skewed keys, 100/s".into(),
+            threads,
+            Limit::new(100, 100.0),
+            50_000,
+            |index| index,
+            8,
+        ));
+    }
+    #[cfg(feature = "tokio")]
+    rows.push(
+        Row::new("keyed", "acquire_async, 1,000 keys", 1)
+            .with(
+                "penstock",
+                || Keyed::<u64, _>::from(DRAINING.bucket()),
+                |keyed, n| ok(super::ready(keyed.acquire_async(&(n % 1_000), 1, None))),
+            )
+            .with(
+                "governor",
+                || governor::RateLimiter::keyed(DRAINING.quota()),
+                |keyed, n| ok(Ok::<_, ()>(super::ready(keyed.until_key_ready(&(n % 1_000))))),
+            ),
+    );
+    rows
+}

@@ -1,0 +1,162 @@
+//! Real servers on free loopback ports. Each is stopped by its process id when dropped.
+
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::{Duration, Instant};
+use std::{env, fs, process, thread};
+
+use tempfile::TempDir;
+
+/// A port that is free and stays so: it lies below those that the system hands out by itself, and
+/// this process never offers it twice.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    let first = 11_000 + (process::id() % 100) as u16 * 200;
+    let mut ports = std::iter::repeat_with(|| first + NEXT.fetch_add(1, Ordering::Relaxed));
+    ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+}
+
+/// Polls until `done`, and fails after 30 s.
+pub fn eventually(what: &str, mut done: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !done() {
+        assert!(start.elapsed() < Duration::from_secs(30), "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+pub struct Process(pub Child);
+
+impl Process {
+    fn listening(mut command: Command, port: u16) -> Self {
+        let program = command.get_program().to_owned();
+        let child = command.stdin(Stdio::null()).stdout(Stdio::null()).spawn();
+        let mut process =
+            Self(child.unwrap_or_else(|error| {
+                panic!("cannot start {program:?}, is it installed? {error}")
+            }));
+        eventually("the server listens", || {
+            assert_eq!(process.0.try_wait().unwrap(), None, "{program:?} stopped");
+            TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
+        process
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+/// nginx with `limit_req`. It admits `burst + 1` at once, and answers 429 with `Retry-After: 1`.
+pub struct Nginx {
+    pub url: String,
+    _process: Process,
+    _folder: TempDir,
+}
+
+impl Nginx {
+    pub fn start(per_second: u32, burst: u32) -> Self {
+        let (folder, port) = (TempDir::new().unwrap(), free_port());
+        let config = format!(
+            "daemon off; master_process off; pid nginx.pid; error_log stderr crit;
+            events {{}}
+            http {{
+                access_log off; keepalive_requests 1000000;
+                client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp;
+                uwsgi_temp_path tmp; scgi_temp_path tmp;
+                limit_req_zone $server_port zone=all:1m rate={per_second}r/s;
+                server {{
+                    listen 127.0.0.1:{port};
+                    limit_req_status 429;
+                    add_header Retry-After 1 always;
+                    # `return` would answer before the limit is applied.
+                    location / {{ limit_req zone=all burst={burst} nodelay; empty_gif; }}
+                }}
+            }}"
+        );
+        fs::write(folder.path().join("nginx.conf"), config).unwrap();
+        let mut command = Command::new("nginx");
+        command.arg("-p").arg(folder.path()).args(["-c", "nginx.conf", "-e", "stderr"]);
+        let url = format!("http://127.0.0.1:{port}/");
+        Self { url, _process: Process::listening(command, port), _folder: folder }
+    }
+}
+
+/// `redis-server`, or the program that `PENSTOCK_REDIS_SERVER` names. It saves nothing.
+pub struct Redis {
+    pub port: u16,
+    options: Vec<String>,
+    process: Option<Process>,
+    folder: TempDir,
+}
+
+impl Redis {
+    pub fn start() -> Self {
+        Self::with(&[])
+    }
+
+    pub fn with(options: &[&str]) -> Self {
+        let options = options.iter().map(|&option| option.into()).collect();
+        let mut server =
+            Self { port: free_port(), options, process: None, folder: TempDir::new().unwrap() };
+        server.restart();
+        server
+    }
+
+    /// Three masters that share the slots.
+    pub fn cluster() -> [Self; 3] {
+        let buses = [(); 3].map(|()| free_port().to_string());
+        let nodes = buses
+            .each_ref()
+            .map(|bus| Self::with(&["--cluster-enabled", "yes", "--cluster-port", bus]));
+        for (node, slots) in nodes.iter().zip(["0 5460", "5461 10922", "10923 16383"]) {
+            assert_eq!(node.say(&format!("CLUSTER ADDSLOTSRANGE {slots}")), "+OK");
+            node.say(&format!("CLUSTER MEET 127.0.0.1 {} {}", nodes[0].port, buses[0]));
+        }
+        let is_up = |node: &Self| node.say("CLUSTER INFO").contains("cluster_state:ok");
+        eventually("the cluster has formed", || nodes.iter().all(is_up));
+        nodes
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}/", self.port)
+    }
+
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    pub fn restart(&mut self) {
+        self.kill();
+        let mut command =
+            Command::new(env::var_os("PENSTOCK_REDIS_SERVER").unwrap_or("redis-server".into()));
+        command.args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--save", ""]);
+        command.args(&self.options).current_dir(self.folder.path());
+        self.process = Some(Process::listening(command, self.port));
+    }
+
+    /// Sends one inline command, and gives the raw reply.
+    pub fn say(&self, command: &str) -> String {
+        let mut stream = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+        stream.write_all(format!("{command}\r\nQUIT\r\n").as_bytes()).unwrap();
+        let mut reply = Vec::new();
+        stream.read_to_end(&mut reply).unwrap();
+        String::from_utf8_lossy(&reply).trim_end().strip_suffix("+OK").unwrap().trim_end().into()
+    }
+
+    /// How many scripts it has been asked to run by their hash, which is one for each round trip.
+    pub fn round_trips(&self) -> u64 {
+        let stats = self.say("INFO commandstats");
+        let calls =
+            stats.split_once("cmdstat_evalsha:calls=").and_then(|(_, rest)| rest.split(',').next());
+        calls.map_or(0, |calls| calls.parse().unwrap())
+    }
+}
