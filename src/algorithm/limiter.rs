@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::rule::{self, Rule};
+use super::rule::{self, Rule, Verdict};
 use crate::time;
 
 /// Decides on requests at the times that it is told. It is object-safe, and open to your own types.
@@ -101,11 +101,12 @@ pub(super) fn decide<R: Rule<Cost = u64>>(
     cost: u64,
 ) -> Decision {
     let now = time::instant(now);
-    let outcome = rule::try_take(rule, state, cost, now);
+    let verdict = rule::try_take(rule, state, cost, now);
     let remaining = rule.available(state, now);
-    match outcome {
-        Ok(_) => Decision::allowed(remaining),
-        Err(error) => Decision::refused(remaining, error.retry_after()),
+    match verdict {
+        Verdict::Granted(_) => Decision::allowed(remaining),
+        Verdict::Wait(wait) => Decision::refused(remaining, Some(time::until(wait, 0))),
+        Verdict::Undecided => Decision::refused(remaining, None),
     }
 }
 

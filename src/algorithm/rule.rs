@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use crate::cost::{Cost, Tokens};
 use crate::permit::{Moment, Outcome, Permit};
-use crate::time::{MILLISECOND, Nanos};
+use crate::time::{MILLISECOND, NEVER, Nanos};
 use crate::{AcquireError, ConfigError, Rate};
 
 /// How far a coarse reading of the clock is assumed to lag at worst. Two ticks are usual, which is
@@ -98,43 +98,77 @@ pub enum Setting {
     Capacity(u64),
 }
 
+/// A decision that did not wait. It is two words, so that it travels in registers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    /// Charged at this instant.
+    Granted(Nanos),
+    /// It fits after this long, which may be [`NEVER`].
+    Wait(Nanos),
+    /// The cost exceeds the capacity, or something else stands in the way. Nothing was taken.
+    Undecided,
+}
+
+impl Verdict {
+    #[inline(always)]
+    pub(crate) fn not_before(turn: Nanos, now: Nanos) -> Self {
+        Self::Wait(if turn == NEVER { NEVER } else { turn - now })
+    }
+
+    #[inline(always)]
+    pub(crate) fn outcome<C: Copy>(self, cost: C) -> Option<Outcome<C>> {
+        match self {
+            Self::Granted(at) => Some(Ok(Permit::new(cost, at))),
+            Self::Wait(wait) => Some(Err(AcquireError::not_before(wait, 0))),
+            Self::Undecided => None,
+        }
+    }
+}
+
 /// Grants `cost` if it fits at `now`. A refusal writes nothing.
-#[inline]
+#[inline(always)]
 pub(crate) fn try_take<R: Rule>(
     rule: &R,
     state: &mut R::State,
     cost: R::Cost,
     now: Nanos,
-) -> Outcome<R::Cost> {
-    cost.within(rule.capacity())?;
+) -> Verdict {
+    if cost.within(rule.capacity()).is_err() {
+        return Verdict::Undecided;
+    }
     if !cost.is_zero() {
         let turn = rule.turn(state, cost, now);
         if turn > now {
-            return Err(AcquireError::not_before(turn, now));
+            return Verdict::not_before(turn, now);
         }
         rule.take(state, cost, now);
     }
-    Ok(Permit::new(cost, now))
+    Verdict::Granted(now)
 }
 
-/// As [`try_take`] by a coarse reading of the clock, if every time that the reading can stand for
-/// gives the same decision and the same state.
-#[inline]
+/// As [`try_take`] by a coarse reading of the clock. It decides only if every time that the
+/// reading can stand for gives the same decision and the same state.
+#[inline(always)]
 pub(crate) fn try_take_coarsely<R: Rule>(
     rule: &R,
     state: &mut R::State,
     cost: R::Cost,
-    coarse: Nanos,
-) -> Option<Outcome<R::Cost>> {
-    if cost.is_zero() || cost.within(rule.capacity()).is_err() {
-        return None;
-    }
+    coarse: Option<Nanos>,
+) -> Verdict {
+    let Some(coarse) = coarse.filter(|_| !cost.is_zero() && cost.within(rule.capacity()).is_ok())
+    else {
+        return Verdict::Undecided;
+    };
     let latest = coarse.saturating_add(COARSE_LAG);
     let turn = rule.turn(state, cost, coarse);
-    if turn > coarse {
-        return (turn > latest).then(|| Err(AcquireError::not_before(turn, coarse)));
+    if turn > latest {
+        Verdict::not_before(turn, coarse)
+    } else if turn == coarse
+        && let Some(at) = rule.indifferent(state, coarse, latest)
+    {
+        rule.take(state, cost, at);
+        Verdict::Granted(at)
+    } else {
+        Verdict::Undecided
     }
-    let at = rule.indifferent(state, coarse, latest)?;
-    rule.take(state, cost, at);
-    Some(Ok(Permit::new(cost, at)))
 }

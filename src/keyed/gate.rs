@@ -10,9 +10,9 @@ use std::sync::Arc;
 use super::Keyed;
 use super::shard::{Shard, Special};
 use crate::algorithm::Algorithm;
-use crate::algorithm::rule::{self, Rule};
+use crate::algorithm::rule::{self, Rule, Verdict};
 use crate::bell::Bell;
-use crate::permit::Outcome;
+
 use crate::sync::{MutexGuard, Ordering};
 use crate::wait::{self, Gate, Ledger};
 use crate::{AcquireError, Clock, Stats};
@@ -74,28 +74,34 @@ impl<K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Gate for Key<'_, K, A, Q> {
     }
 
     #[inline]
-    fn try_quickly(self, cost: A::Cost) -> Option<Outcome<A::Cost>> {
+    fn try_quickly(self, cost: A::Cost) -> Verdict {
         let Keyed { rule, clock, .. } = self.keyed;
         let mut guard = self.lock();
-        let Shard { plain, stats, closed, .. } = &mut *guard;
-        let Some((_, state)) =
-            plain.entries.find_mut(self.hash, self.is_ours()).filter(|_| !*closed)
-        else {
-            return self.try_with_ledger(guard, cost);
+        let Shard { plain, special, stats, closed } = &mut *guard;
+        let verdict = if *closed {
+            Verdict::Undecided
+        } else if let Some((_, state)) = plain.entries.find_mut(self.hash, self.is_ours()) {
+            match rule::try_take_coarsely(rule, state, cost, clock.coarse()) {
+                Verdict::Undecided => rule::try_take(rule, state, cost, clock.now()),
+                verdict => verdict,
+            }
+        } else if let Some((_, special)) = special.entries.find_mut(self.hash, self.is_ours()) {
+            special.ledger.try_quickly(cost, clock.coarse(), || clock.now())
+        } else {
+            Verdict::Undecided
         };
-        let outcome = clock
-            .coarse()
-            .and_then(|coarse| rule::try_take_coarsely(rule, state, cost, coarse))
-            .unwrap_or_else(|| rule::try_take(rule, state, cost, clock.now()));
-        Some(outcome.inspect(|_| stats.grant(cost)))
+        if let Verdict::Granted(_) = verdict {
+            stats.grant(cost);
+        }
+        verdict
     }
 
     fn with<T>(self, action: impl FnOnce(&mut Ledger<A::Rule>) -> T) -> T {
-        self.visit(self.lock(), Room::Always, action).expect("there is always room")
+        self.visit(Room::Always, action).expect("there is always room")
     }
 
     fn admit<T>(self, action: impl FnOnce(&mut Ledger<A::Rule>) -> T) -> Result<T, AcquireError> {
-        self.visit(self.lock(), Room::WithinMax, action)
+        self.visit(Room::WithinMax, action)
     }
 }
 
@@ -116,22 +122,15 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
         move |(key, _)| self.key.is(key)
     }
 
-    #[inline(never)]
-    fn try_with_ledger(self, guard: Guard<'a, K, A>, cost: A::Cost) -> Option<Outcome<A::Cost>> {
-        let try_take =
-            |ledger: &mut Ledger<_>| (ledger.waiting() == 0).then(|| ledger.try_take(cost));
-        self.visit(guard, Room::WithinMax, try_take).unwrap_or_else(|error| Some(Err(error)))
-    }
-
     /// Runs `action` on the key's ledger, and files what is left where it now belongs.
     fn visit<T>(
         self,
-        mut guard: Guard<'a, K, A>,
         room: Room,
         action: impl FnOnce(&mut Ledger<A::Rule>) -> T,
     ) -> Result<T, AcquireError> {
         let keyed = self.keyed;
         let hash = |key: &K| keyed.hasher.hash_one(key);
+        let mut guard = self.lock();
         let mut newcomer = None;
         let mut has_swept = false;
         let (result, bells) = loop {

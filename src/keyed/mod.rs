@@ -107,7 +107,7 @@ impl<K, A: Algorithm> Keyed<K, A> {
 /// that, each call does and fails as the one that it links to.
 impl<K: Hash + Eq, A: Algorithm> Keyed<K, A> {
     /// [`Throttle::try_acquire`](crate::Throttle::try_acquire) for `key`.
-    #[inline]
+    #[inline(always)]
     pub fn try_acquire(
         &self,
         key: &(impl AsKey<K> + ?Sized),
@@ -117,7 +117,7 @@ impl<K: Hash + Eq, A: Algorithm> Keyed<K, A> {
     }
 
     /// [`Throttle::acquire`](crate::Throttle::acquire) for `key`.
-    #[inline]
+    #[inline(always)]
     pub fn acquire(
         &self,
         key: &(impl AsKey<K> + ?Sized),

@@ -1,10 +1,10 @@
 //! One limit's tokens as of one instant, with no regard to who is waiting.
 
 use super::plan::Plan;
-use crate::AcquireError;
-use crate::algorithm::rule::{self, Rule};
+
+use crate::algorithm::rule::{self, Rule, Verdict};
 use crate::cost::Tokens;
-use crate::permit::{Outcome, Permit};
+use crate::permit::Permit;
 use crate::time::Nanos;
 
 #[derive(Debug)]
@@ -41,11 +41,10 @@ impl<R: Rule> Account<R> {
         }
     }
 
-    #[inline]
-    pub(super) fn try_take(&mut self, cost: R::Cost) -> Outcome<R::Cost> {
-        if self.is_paused() && !cost.is_zero() {
-            cost.within(self.rule.capacity())?;
-            return Err(AcquireError::not_before(self.turn(cost), self.now));
+    #[inline(always)]
+    pub(super) fn try_take(&mut self, cost: R::Cost) -> Verdict {
+        if self.is_paused() && !cost.is_zero() && cost.within(self.rule.capacity()).is_ok() {
+            return Verdict::not_before(self.turn(cost), self.now);
         }
         rule::try_take(&self.rule, &mut self.state, cost, self.now)
     }

@@ -22,7 +22,7 @@ use self::line::{Line, Waiter};
 use self::plan::{Forecast, Trust};
 pub use self::stats::Stats;
 use crate::AcquireError;
-use crate::algorithm::rule::{self, Rule};
+use crate::algorithm::rule::{self, Rule, Verdict};
 use crate::cost::Tokens;
 use crate::permit::{Moment, Outcome, Permit};
 use crate::time::{self, MILLISECOND, NEVER, Nanos};
@@ -93,7 +93,7 @@ impl<R: Rule, H: Clone> Ledger<R, H> {
     }
 
     /// Brings the ledger up to `now`, serving all who fell due on the way.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn advance(&mut self, now: Nanos) {
         let now = now.max(self.account.now);
         self.account.sit_out_pause(now);
@@ -157,28 +157,37 @@ impl<R: Rule, H: Clone> Ledger<R, H> {
     }
 
     /// Grants `cost` if it fits and nobody is in line.
-    #[inline]
     pub(crate) fn try_take(&mut self, cost: R::Cost) -> Outcome<R::Cost> {
-        if self.closed || (!self.line.is_empty() && !cost.is_zero()) {
-            let turn = self.turn_at_back(cost, Trust::Rough)?;
-            return Err(AcquireError::not_before(turn, self.account.now));
+        self.check(cost)?;
+        if (self.line.is_empty() || cost.is_zero())
+            && let Some(outcome) = self.account.try_take(cost).outcome(cost)
+        {
+            return outcome.inspect(|_| self.stats.grant(cost));
         }
-        self.account.try_take(cost).inspect(|_| self.stats.grant(cost))
+        Err(AcquireError::not_before(self.turn_at_back(cost, Trust::Rough)?, self.account.now))
     }
 
-    /// As [`try_take`](Self::try_take) with no `advance`, if a coarse time settles the matter.
-    #[inline]
-    pub(crate) fn try_take_coarsely(
+    /// Advances and decides, unless that takes a look at the line. It tries the `coarse` time
+    /// first, and reads `now` only if it must. Counting a grant is left to the caller.
+    #[inline(always)]
+    pub(crate) fn try_quickly(
         &mut self,
         cost: R::Cost,
-        coarse: Nanos,
-    ) -> Option<Outcome<R::Cost>> {
-        if !self.is_open() {
-            return None;
+        coarse: Option<Nanos>,
+        now: impl FnOnce() -> Nanos,
+    ) -> Verdict {
+        if self.closed || !self.line.is_empty() {
+            return Verdict::Undecided;
         }
         let account = &mut self.account;
-        let outcome = rule::try_take_coarsely(&account.rule, &mut account.state, cost, coarse)?;
-        Some(outcome.inspect(|_| self.stats.grant(cost)))
+        let coarse = coarse.filter(|_| !account.is_paused());
+        match rule::try_take_coarsely(&account.rule, &mut account.state, cost, coarse) {
+            Verdict::Undecided => {
+                self.advance(now());
+                self.account.try_take(cost)
+            }
+            verdict => verdict,
+        }
     }
 
     /// Charges tokens that were granted at `at` without the ledger, before it is advanced past that.
@@ -277,12 +286,13 @@ impl<R: Rule, H: Clone> Ledger<R, H> {
     }
 
     pub(crate) fn available(&self) -> R::Cost {
-        match self.is_open() {
-            true => self.account.rule.available(&self.account.state, self.account.now),
-            false => Tokens::zero(),
+        if self.closed || !self.line.is_empty() || self.account.is_paused() {
+            return Tokens::zero();
         }
+        self.account.rule.available(&self.account.state, self.account.now)
     }
 
+    #[inline]
     pub(crate) fn now(&self) -> Nanos {
         self.account.now
     }
@@ -294,12 +304,6 @@ impl<R: Rule, H: Clone> Ledger<R, H> {
     #[inline]
     pub(crate) fn waiting(&self) -> usize {
         self.line.len()
-    }
-
-    /// Whether the rule alone decides a newcomer's request.
-    #[inline]
-    fn is_open(&self) -> bool {
-        !self.closed && self.line.is_empty() && !self.account.is_paused()
     }
 
     /// Whether the rule and the state are all that there is to this ledger.

@@ -12,12 +12,12 @@
 
 use crossbeam_utils::CachePadded;
 
-use crate::algorithm::rule::COARSE_LAG;
+use crate::Clock;
+use crate::algorithm::rule::{COARSE_LAG, Verdict};
 use crate::sync::{self, AtomicU64, Ordering};
 use crate::time::Nanos;
-use crate::{AcquireError, Clock};
 
-/// Costs from one up to this have a sign each.
+/// A cost has the sign at its remainder by this, so that callers of mixed costs each keep theirs.
 const SIGNS: usize = 16;
 
 /// A caller that loses a race stays off the tray's cache line for this many spins, so the winner
@@ -26,8 +26,15 @@ const BACKOFF_SPINS: u32 = 12;
 
 pub(super) struct Front {
     tray: CachePadded<Tray>,
-    /// When a cost of `index + 1` will fit, or zero for no sign.
-    signs: CachePadded<[AtomicU64; SIGNS]>,
+    signs: CachePadded<[Sign; SIGNS]>,
+}
+
+/// When one cost will fit. The two words are read as one, in the manner of a seqlock.
+#[derive(Default)]
+struct Sign {
+    /// A serial number in the upper half and the cost in the lower, or zero while the sign is down.
+    label: AtomicU64,
+    turn: AtomicU64,
 }
 
 #[derive(Default)]
@@ -47,6 +54,7 @@ pub(super) struct Terms {
     lent_at: Nanos,
     /// One bit for each sign that is up.
     posted: u16,
+    serial: u32,
 }
 
 impl Front {
@@ -55,7 +63,7 @@ impl Front {
     }
 
     /// Takes `cost` from the tray, and says when it was lent.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&self, cost: u64, coarse: Nanos) -> Option<Nanos> {
         let tray = &*self.tray;
         // Acquire: pairs with `lend`, so the tick and the time are those of this loan or a later one.
@@ -73,29 +81,31 @@ impl Front {
             {
                 return Some(lent_at);
             }
-            (0..BACKOFF_SPINS).for_each(|_| sync::spin_loop());
+            back_off();
             left = tray.left.load(Ordering::Acquire);
         }
         None
     }
 
     /// Refuses `cost` if its sign is up. A hint by the coarse clock may be two ticks too long.
-    #[inline]
-    pub(super) fn refuse(
-        &self,
-        cost: u64,
-        coarse: Option<Nanos>,
-        clock: &Clock,
-    ) -> Option<AcquireError> {
-        // Relaxed: the sign is the whole message. One that is being taken down was true when this
-        // call began.
-        let turn = self.signs.get(sign_of(cost))?.load(Ordering::Relaxed);
+    #[inline(always)]
+    pub(super) fn refuse(&self, cost: u64, coarse: Option<Nanos>, clock: &Clock) -> Verdict {
+        let sign = &self.signs[cost as usize % SIGNS];
+        // Acquire: the turn that we read next is this label's, or a later one's.
+        let label = sign.label.load(Ordering::Acquire);
+        if label == 0 || u64::from(label as u32) != cost {
+            return Verdict::Undecided;
+        }
+        // Acquire: if it is a later one's, we then see that this label has gone.
+        let turn = sign.turn.load(Ordering::Acquire);
+        if sign.label.load(Ordering::Relaxed) != label {
+            return Verdict::Undecided;
+        }
         let now = match coarse {
             Some(coarse) if turn.saturating_sub(coarse) > COARSE_LAG => coarse,
-            _ if turn == 0 => return None,
             _ => clock.now(),
         };
-        (now < turn).then(|| AcquireError::not_before(turn, now))
+        if now < turn { Verdict::not_before(turn, now) } else { Verdict::Undecided }
     }
 
     #[inline]
@@ -123,23 +133,28 @@ impl Front {
 
     #[inline]
     pub(super) fn post(&self, terms: &mut Terms, cost: u64, turn: Nanos) {
-        if let Some(sign) = self.signs.get(sign_of(cost)) {
-            terms.posted |= 1 << sign_of(cost);
-            sign.store(turn, Ordering::Relaxed);
-        }
+        let Ok(cost) = u32::try_from(cost) else { return };
+        let index = cost as usize % SIGNS;
+        terms.posted |= 1 << index;
+        terms.serial = terms.serial.wrapping_add(1);
+        let sign = &self.signs[index];
+        sign.label.store(0, Ordering::Relaxed);
+        // Release, twice: each pairs with a load in `refuse`.
+        sign.turn.store(turn, Ordering::Release);
+        sign.label.store(u64::from(terms.serial) << 32 | u64::from(cost), Ordering::Release);
     }
 
     #[inline]
     pub(super) fn take_down_signs(&self, terms: &mut Terms) {
         while terms.posted != 0 {
             // Relaxed: whoever learns of our change by any other way also sees this store.
-            self.signs[terms.posted.trailing_zeros() as usize].store(0, Ordering::Relaxed);
+            self.signs[terms.posted.trailing_zeros() as usize].label.store(0, Ordering::Relaxed);
             terms.posted &= terms.posted - 1;
         }
     }
 }
 
-#[inline]
-fn sign_of(cost: u64) -> usize {
-    usize::try_from(cost.wrapping_sub(1)).unwrap_or(usize::MAX)
+#[cold]
+fn back_off() {
+    (0..BACKOFF_SPINS).for_each(|_| sync::spin_loop());
 }

@@ -3,12 +3,12 @@
 use super::Throttle;
 use super::front::Terms;
 use crate::algorithm::Algorithm;
-use crate::algorithm::rule::{COARSE_LAG, Rule};
+use crate::algorithm::rule::{COARSE_LAG, Rule, Verdict};
 use crate::cost::Tokens;
-use crate::permit::{Outcome, Permit};
-use crate::time::{self, Nanos};
+
+use crate::Clock;
+use crate::time::Nanos;
 use crate::wait::{self, Gate, Ledger};
-use crate::{AcquireError, Clock};
 
 /// All that the lock guards.
 pub(super) struct Locked<R: Rule> {
@@ -24,26 +24,27 @@ impl<A: Algorithm> Gate for &Throttle<A> {
         &self.clock
     }
 
-    #[inline]
-    fn try_quickly(self, cost: A::Cost) -> Option<Outcome<A::Cost>> {
-        if let Some(tokens) = cost.single() {
-            let coarse = self.clock.coarse();
-            if let Some(lent_at) = coarse.and_then(|coarse| self.front.take(tokens, coarse)) {
-                return Some(Ok(Permit::new(cost, lent_at)));
-            }
-            if let Some(refusal) = self.front.refuse(tokens, coarse, &self.clock) {
-                return Some(Err(refusal));
-            }
+    #[inline(always)]
+    fn try_quickly(self, cost: A::Cost) -> Verdict {
+        let Some(tokens) = cost.single() else { return self.try_locked(cost, None) };
+        let coarse = self.clock.coarse();
+        if let Some(coarse) = coarse
+            && let Some(lent_at) = self.front.take(tokens, coarse)
+        {
+            return Verdict::Granted(lent_at);
         }
-        self.try_locked(cost)
+        match self.front.refuse(tokens, coarse, &self.clock) {
+            Verdict::Undecided => self.try_locked(cost, coarse),
+            refusal => refusal,
+        }
     }
 
     fn with<T>(self, action: impl FnOnce(&mut Ledger<A::Rule>) -> T) -> T {
         let mut locked = self.locked.lock();
         let Locked { ledger, terms } = &mut *locked;
         self.front.take_down_signs(terms);
-        let taken = self.front.recall(terms);
-        self.catch_up(ledger, taken);
+        let now = self.recall(ledger, terms).unwrap_or_else(|| self.clock.now());
+        ledger.advance(now);
         let result = action(ledger);
         let bells = std::mem::take(&mut ledger.to_wake);
         wait::unlock_and_wake(locked, bells);
@@ -52,49 +53,40 @@ impl<A: Algorithm> Gate for &Throttle<A> {
 }
 
 impl<A: Algorithm> Throttle<A> {
+    /// Decides under the lock, and sets up the front for the calls that follow. `tick` is the
+    /// coarse time at which this call began.
     #[inline(never)]
-    fn try_locked(&self, cost: A::Cost) -> Option<Outcome<A::Cost>> {
+    fn try_locked(&self, cost: A::Cost, tick: Option<Nanos>) -> Verdict {
         let mut locked = self.locked.lock();
         let Locked { ledger, terms } = &mut *locked;
-        if ledger.waiting() > 0 {
-            return None;
-        }
-        let taken = self.front.recall(terms);
-        let coarse = self.clock.coarse();
-        let coarsely = coarse
-            .filter(|_| taken.is_none())
-            .and_then(|coarse| Some((ledger.try_take_coarsely(cost, coarse)?, coarse)));
-        let (outcome, now) = coarsely.unwrap_or_else(|| {
-            let now = self.catch_up(ledger, taken);
-            (ledger.try_take(cost), now)
-        });
-        match (&outcome, cost.single()) {
-            (Ok(permit), Some(1..)) => {
+        let now = self.recall(ledger, terms);
+        // A tuple has no front. For a single limit, the front has had its chance at the coarse time.
+        let coarse = cost.single().map_or_else(|| self.clock.coarse(), |_| None);
+        let verdict = ledger.try_quickly(cost, coarse, || now.unwrap_or_else(|| self.clock.now()));
+        match (verdict, cost.single()) {
+            (Verdict::Granted(now), _) if !cost.is_zero() => {
+                ledger.stats.grant(cost);
                 self.front.take_down_signs(terms);
-                if let Some(coarse) = coarse {
-                    let now = permit.granted.real;
-                    self.front.lend(terms, lendable(ledger, now), coarse, now);
+                if let Some(tick) = tick {
+                    self.front.lend(terms, lendable(ledger, now), tick, now);
                 }
             }
-            (&Err(AcquireError::Unavailable { retry_after }), Some(cost)) => {
-                self.front.post(terms, cost, now.saturating_add(time::nanos(retry_after)));
+            (Verdict::Wait(wait), Some(cost)) => {
+                self.front.post(terms, cost, ledger.now().saturating_add(wait));
             }
             _ => {}
         }
-        Some(outcome)
+        verdict
     }
 
-    /// Charges what was `taken` from the tray as late as it can have gone, which never favours the
-    /// callers, and advances the ledger. The tray is already empty when the clock is read here.
-    #[inline]
-    fn catch_up(&self, ledger: &mut Ledger<A::Rule>, taken: Option<(u64, Nanos)>) -> Nanos {
-        let now = self.clock.now();
-        if let Some((tokens, lent_at)) = taken {
-            let latest = lent_at.saturating_add(2 * self.clock.tick());
-            ledger.charge(Tokens::from_fn(|_| tokens), now.min(latest));
-        }
-        ledger.advance(now);
-        now
+    /// Empties the tray, and charges what went as late as it can have gone, which never favours the
+    /// callers. If any did, gives the time, read after the last of them.
+    #[inline(always)]
+    fn recall(&self, ledger: &mut Ledger<A::Rule>, terms: &mut Terms) -> Option<Nanos> {
+        let (tokens, lent_at) = self.front.recall(terms)?;
+        let (now, latest) = (self.clock.now(), lent_at.saturating_add(2 * self.clock.tick()));
+        ledger.charge(Tokens::from_fn(|_| tokens), now.min(latest));
+        Some(now)
     }
 }
 

@@ -98,7 +98,7 @@ impl<A: Algorithm> Throttle<A> {
     ///
     /// [`Unavailable`](AcquireError::Unavailable),
     /// [`ExceedsCapacity`](AcquireError::ExceedsCapacity) or [`Closed`](AcquireError::Closed).
-    #[inline]
+    #[inline(always)]
     pub fn try_acquire(&self, cost: A::Cost) -> Result<Permit<A::Cost>, AcquireError> {
         self.try_take(cost)
     }
@@ -120,7 +120,7 @@ impl<A: Algorithm> Throttle<A> {
     ///
     /// [`TimedOut`](AcquireError::TimedOut), [`ExceedsCapacity`](AcquireError::ExceedsCapacity),
     /// [`QueueFull`](AcquireError::QueueFull) or [`Closed`](AcquireError::Closed).
-    #[inline]
+    #[inline(always)]
     pub fn acquire(
         &self,
         cost: A::Cost,

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::{Gate, Request};
+use super::{Gate, Request, aside};
 use crate::bell::Bell;
 use crate::clock::Timer;
 use crate::permit::Outcome;
@@ -48,7 +48,7 @@ impl<G: Gate> IntoFuture for Request<G> {
 impl<G: Gate> Future for Acquire<G> {
     type Output = Result<Permit<G::Cost>, AcquireError>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
         if this.place.is_none()
@@ -56,12 +56,11 @@ impl<G: Gate> Future for Acquire<G> {
         {
             return Poll::Ready(Ok(permit));
         }
-        this.poll_in_line(cx)
+        aside(|| this.poll_in_line(cx))
     }
 }
 
 impl<G: Gate> Acquire<G> {
-    #[cold]
     fn poll_in_line(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<G::Cost>> {
         let gate = self.request.gate;
         let bell = self.place.as_ref().map_or_else(Arc::default, |place| Arc::clone(&place.bell));

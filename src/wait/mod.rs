@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub use self::future::Acquire;
 pub use self::member::Member;
 pub use self::request::Request;
-use crate::algorithm::rule::Rule;
+use crate::algorithm::rule::{Rule, Verdict};
 use crate::bell::Bell;
 use crate::permit::Outcome;
 use crate::sync::MutexGuard;
@@ -27,8 +27,8 @@ pub trait Gate: Copy + Unpin {
 
     fn clock(&self) -> &Clock;
 
-    /// Decides without waiting, by the quickest way. `None` if that would mean looking at the line.
-    fn try_quickly(self, cost: Self::Cost) -> Option<Outcome<Self::Cost>>;
+    /// Decides without waiting if that is quick: it never looks at the line or adds a key.
+    fn try_quickly(self, cost: Self::Cost) -> Verdict;
 
     /// Locks the ledger, brings it up to date and runs `action`. Then wakes whom that calls for.
     fn with<T>(self, action: impl FnOnce(&mut Ledger<Self::Rule>) -> T) -> T;
@@ -41,13 +41,12 @@ pub trait Gate: Copy + Unpin {
         Ok(self.with(action))
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_take(self, cost: Self::Cost) -> Outcome<Self::Cost> {
-        #[cold]
-        fn behind_line<G: Gate>(gate: G, cost: G::Cost) -> Outcome<G::Cost> {
-            gate.admit(|ledger| ledger.try_take(cost))?
+        match self.try_quickly(cost).outcome(cost) {
+            Some(outcome) => outcome,
+            None => aside(move || self.admit(|ledger| ledger.try_take(cost))?),
         }
-        self.try_quickly(cost).unwrap_or_else(|| behind_line(self, cost))
     }
 
     #[inline]
@@ -62,4 +61,20 @@ pub trait Gate: Copy + Unpin {
 pub(crate) fn unlock_and_wake<T>(guard: MutexGuard<'_, T>, bells: Vec<Arc<Bell>>) {
     drop(guard);
     bells.iter().for_each(|bell| bell.ring());
+}
+
+/// Runs a slow path out of line.
+///
+/// Its result gets a place of its own. If it shared one with the fast path's, that would be written
+/// to memory too, and the caller's first move of it would stall for longer than the whole call.
+#[inline(always)]
+fn aside<T>(slow: impl FnOnce() -> T) -> T {
+    #[cold]
+    #[inline(never)]
+    fn run<T>(slow: impl FnOnce() -> T, result: &mut Option<T>) {
+        *result = Some(slow());
+    }
+    let mut result = None;
+    run(slow, &mut result);
+    result.expect("it was just set")
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Gate;
+use super::{Gate, aside};
 use crate::bell::Bell;
 use crate::permit::Outcome;
 use crate::queue::{Ask, Step};
@@ -78,15 +78,14 @@ impl<G: Gate> Request<G> {
     /// # Errors
     ///
     /// Any [`AcquireError`]. Nothing was taken.
-    #[inline]
+    #[inline(always)]
     pub fn wait(self) -> Result<Permit<G::Cost>, AcquireError> {
         match self.grant_at_once() {
             Some(permit) => Ok(permit),
-            None => self.wait_in_line(),
+            None => aside(move || self.wait_in_line()),
         }
     }
 
-    #[cold]
     fn wait_in_line(self) -> Outcome<G::Cost> {
         let bell = Arc::default();
         let mut step = self.join(&bell);
@@ -101,9 +100,9 @@ impl<G: Gate> Request<G> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn grant_at_once(&self) -> Option<Permit<G::Cost>> {
-        self.gate.try_quickly(self.ask.cost)?.ok()
+        self.gate.try_quickly(self.ask.cost).outcome(self.ask.cost)?.ok()
     }
 
     pub(super) fn join(&self, bell: &Arc<Bell>) -> Step<G::Cost> {

@@ -45,7 +45,8 @@ fn try_acquire(
 fn with_floor(row: Row) -> Row {
     use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
     let floor = |count: &AtomicU64, _| {
-        black_box(rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse));
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
+        black_box(now.tv_sec ^ now.tv_nsec);
         let seen = count.load(Relaxed);
         count.compare_exchange(seen, seen + 1, Relaxed, Relaxed).is_ok()
     };
