@@ -20,7 +20,7 @@ impl<C: crate::Cost> Waiting<C> {
     }
 
     /// Carries on waiting, or else asks for `cost`. It allocates only to wait.
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll<A: Algorithm<Cost = C>>(
         &mut self,
         cx: &mut Context<'_>,

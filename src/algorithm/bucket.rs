@@ -201,6 +201,7 @@ impl Rule for Refill {
     }
 
     fn skip(&self, balance: &mut Balance, from: Nanos, to: Nanos) {
+        self.cap(balance, from);
         match self.exactly(self.parts_of(balance.tokens) - self.refill(to - from)) {
             Some(tokens) => balance.tokens = tokens,
             None => balance.last_refill = balance.last_refill.saturating_add(to - from),

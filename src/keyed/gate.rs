@@ -12,12 +12,12 @@ use super::shard::{Shard, Special};
 use crate::algorithm::Algorithm;
 use crate::algorithm::rule::{self, Rule, Verdict};
 use crate::bell::Bell;
-
+use crate::cost::Tokens;
 use crate::sync::{MutexGuard, Ordering};
 use crate::wait::{self, Gate, Ledger};
 use crate::{AcquireError, Clock, Stats};
 
-/// Each new key pays for a look at this many slots. At most one in eight keys is then idle.
+/// Each new key pays for a look at this many slots. Idle keys then fill about one in 16.
 const SLOTS_PER_INSERT: usize = 8;
 
 /// At `max_keys`, a new key looks at this many slots in each of this many shards.
@@ -56,15 +56,6 @@ impl<K, A: Algorithm, Q: ?Sized> Clone for Key<'_, K, A, Q> {
 
 type Guard<'a, K, A> = MutexGuard<'a, Shard<K, <A as Algorithm>::Rule>>;
 
-/// Whether a key that is not there may be added beyond `max_keys`.
-#[derive(Clone, Copy, PartialEq)]
-enum Room {
-    /// A request can be refused.
-    WithinMax,
-    /// A debt, a pause or a new limit must not be lost.
-    Always,
-}
-
 impl<K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Gate for Key<'_, K, A, Q> {
     type Cost = A::Cost;
     type Rule = A::Rule;
@@ -75,34 +66,29 @@ impl<K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Gate for Key<'_, K, A, Q> {
 
     #[inline]
     fn try_quickly(self, cost: A::Cost) -> Verdict {
-        let Keyed { rule, clock, .. } = self.keyed;
-        let mut guard = self.lock();
-        let Shard { plain, special, stats, closed } = &mut *guard;
-        let verdict = if *closed {
-            Verdict::Undecided
-        } else if let Some((_, state)) = plain.entries.find_mut(self.hash, self.is_ours()) {
-            match rule::try_take_coarsely(rule, state, cost, clock.coarse()) {
-                Verdict::Undecided => rule::try_take(rule, state, cost, clock.now()),
-                verdict => verdict,
-            }
-        } else if let Some((_, special)) = special.entries.find_mut(self.hash, self.is_ours()) {
-            special.ledger.try_quickly(cost, clock.coarse(), || clock.now())
-        } else {
-            Verdict::Undecided
-        };
-        if let Verdict::Granted(_) = verdict {
-            stats.grant(cost);
-        }
-        verdict
+        let mut shard = self.lock();
+        self.decide(&mut shard, cost).unwrap_or_else(|| self.decide_new(shard, cost))
     }
 
+    /// A debt, a pause or a new limit must not be lost, so it adds its key beyond `max_keys`.
     fn with<T>(self, action: impl FnOnce(&mut Ledger<A::Rule>) -> T) -> T {
-        self.visit(Room::Always, action).expect("there is always room")
+        self.visit(self.hold(self.lock(), usize::MAX).expect("there is always room"), action)
     }
 
     fn admit<T>(self, action: impl FnOnce(&mut Ledger<A::Rule>) -> T) -> Result<T, AcquireError> {
-        self.visit(Room::WithinMax, action)
+        let hold = || self.hold(self.lock(), self.keyed.max_keys);
+        let held = hold().or_else(|| {
+            self.keyed.sweep_for_room();
+            hold()
+        });
+        Ok(self.visit(held.ok_or(AcquireError::TooManyKeys)?, action))
     }
+}
+
+/// A locked shard that holds the key.
+struct Held<'a, K, A: Algorithm> {
+    shard: Guard<'a, K, A>,
+    is_new: bool,
 }
 
 impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
@@ -122,88 +108,129 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
         move |(key, _)| self.key.is(key)
     }
 
-    /// Runs `action` on the key's ledger, and files what is left where it now belongs.
-    fn visit<T>(
-        self,
-        room: Room,
-        action: impl FnOnce(&mut Ledger<A::Rule>) -> T,
-    ) -> Result<T, AcquireError> {
-        let keyed = self.keyed;
-        let hash = |key: &K| keyed.hasher.hash_one(key);
-        let mut guard = self.lock();
-        let mut newcomer = None;
-        let mut has_swept = false;
-        let (result, bells) = loop {
-            let shard = &mut *guard;
-            shard.plain.make_room(hash);
-            shard.special.make_room(hash);
-            let Shard { plain, special, stats, closed } = shard;
-
-            if let Ok(mut entry) = special.entries.find_entry(self.hash, self.is_ours()) {
-                let done = keyed.run(&mut entry.get_mut().1.ledger, stats, *closed, action);
-                if entry.get().1.is_plain(&keyed.rule) {
-                    let (key, special) = entry.remove().0;
-                    self.file(shard, key, *special);
-                }
-                break done;
-            }
-            if let Ok(entry) = plain.entries.find_entry(self.hash, self.is_ours()) {
-                let (key, state) = entry.remove().0;
-                let mut special = keyed.special(keyed.rule, state);
-                let done = keyed.run(&mut special.ledger, stats, *closed, action);
-                self.file(shard, key, special);
-                break done;
-            }
-
-            // The key is new. Whenever we let go of the lock, someone else may add it.
-            let (key, rule) = match (newcomer.take(), &keyed.per_key) {
-                (Some(newcomer), _) => newcomer,
-                (None, None) => (self.key.to_owned(), keyed.rule),
-                (None, Some(per_key)) => {
-                    // It is the user's code, and may be slow or call us.
-                    drop(guard);
-                    let key = self.key.to_owned();
-                    let rule = per_key(&key).map_or(keyed.rule, |algorithm| algorithm.rule());
-                    (newcomer, guard) = (Some((key, rule)), self.lock());
-                    continue;
-                }
-            };
-            let counted = room == Room::WithinMax && !*closed;
-            if counted && !keyed.count_new_key() {
-                drop(guard);
-                if std::mem::replace(&mut has_swept, true) {
-                    return Err(AcquireError::TooManyKeys);
-                }
-                keyed.sweep_for_room();
-                (newcomer, guard) = (Some((key, rule)), self.lock());
-                continue;
-            }
-            let mut special = keyed.special(rule, rule.fresh());
-            let done = keyed.run(&mut special.ledger, stats, *closed, action);
-            let kept = !*closed && !special.is_as_new(special.ledger.now());
-            let mut dropped = usize::from(counted && !kept);
-            if kept {
-                // By the coarse clock, a key in steady use is not dropped between two calls.
-                let now = keyed.clock.coarse().unwrap_or(special.ledger.now());
-                dropped = shard.sweep(&keyed.rule, SLOTS_PER_INSERT, now);
-                self.file(shard, key, special);
-            }
-            keyed.recount(usize::from(kept && !counted), dropped);
-            break done;
-        };
-        wait::unlock_and_wake(guard, bells);
-        Ok(result)
+    fn hasher(self) -> impl Fn(&K) -> u64 {
+        move |key| self.keyed.hasher.hash_one(key)
     }
 
-    fn file(self, shard: &mut Shard<K, A::Rule>, key: K, special: Special<A::Rule>) {
-        let hash = |key: &K| self.keyed.hasher.hash_one(key);
-        if special.is_plain(&self.keyed.rule) {
-            let entry = (key, special.ledger.into_state());
-            shard.plain.entries.insert_unique(self.hash, entry, |(key, _)| hash(key));
+    /// `None` if the shard does not hold the key.
+    #[inline(always)]
+    fn decide(self, shard: &mut Shard<K, A::Rule>, cost: A::Cost) -> Option<Verdict> {
+        let Keyed { rule, clock, .. } = self.keyed;
+        let verdict = if shard.closed {
+            Verdict::Undecided
+        } else if let Some((_, state)) = shard.plain.entries.find_mut(self.hash, self.is_ours()) {
+            match rule::try_take_coarsely(rule, state, cost, clock.coarse()) {
+                Verdict::Undecided => rule::try_take(rule, state, cost, clock.now()),
+                verdict => verdict,
+            }
         } else {
-            let entry = (key, Box::new(special));
-            shard.special.entries.insert_unique(self.hash, entry, |(key, _)| hash(key));
+            let (_, special) = shard.special.entries.find_mut(self.hash, self.is_ours())?;
+            special.ledger.try_quickly(cost, clock.coarse(), || clock.now())
+        };
+        if let Verdict::Granted(_) = verdict {
+            shard.stats.grant(cost);
         }
+        Some(verdict)
+    }
+
+    #[inline(never)]
+    fn decide_new(self, shard: Guard<'a, K, A>, cost: A::Cost) -> Verdict {
+        // A request that will take nothing leaves no key behind.
+        if cost.is_zero() || cost.within(self.keyed.rule.capacity()).is_err() {
+            return Verdict::Undecided;
+        }
+        let held = self.add(shard, self.keyed.max_keys);
+        held.and_then(|mut held| self.decide(&mut held.shard, cost)).unwrap_or(Verdict::Undecided)
+    }
+
+    fn is_in(self, shard: &Shard<K, A::Rule>) -> bool {
+        shard.plain.entries.find(self.hash, self.is_ours()).is_some()
+            || shard.special.entries.find(self.hash, self.is_ours()).is_some()
+    }
+
+    /// Finds the key or adds it. `None` if there are `max_keys` others.
+    fn hold(self, shard: Guard<'a, K, A>, max_keys: usize) -> Option<Held<'a, K, A>> {
+        if self.is_in(&shard) {
+            Some(Held { shard, is_new: false })
+        } else {
+            self.add(shard, max_keys)
+        }
+    }
+
+    #[inline]
+    fn add(self, mut shard: Guard<'a, K, A>, max_keys: usize) -> Option<Held<'a, K, A>> {
+        let keyed = self.keyed;
+        let (key, mut rule) = (self.key.to_owned(), keyed.rule);
+        if let Some(per_key) = &keyed.per_key {
+            // It is the user's code, and may be slow or call us. Meanwhile another may add the key.
+            drop(shard);
+            rule = per_key(&key).map_or(rule, |algorithm| algorithm.rule());
+            shard = self.lock();
+            if self.is_in(&shard) {
+                return Some(Held { shard, is_new: false });
+            }
+        }
+        shard.plain.make_room(self.hasher());
+        shard.special.make_room(self.hasher());
+        // By the coarse clock, a key in steady use is not dropped between two calls.
+        let now = keyed.clock.coarse().unwrap_or_else(|| keyed.clock.now());
+        let dropped = shard.sweep(&keyed.rule, SLOTS_PER_INSERT, now);
+        // A closed limiter must get as far as saying so.
+        if !keyed.count_new_key(dropped, if shard.closed { usize::MAX } else { max_keys }) {
+            return None;
+        }
+        if rule == keyed.rule {
+            shard.plain.insert(self.hash, key, rule.fresh(), self.hasher());
+        } else {
+            shard.special.insert(
+                self.hash,
+                key,
+                keyed.special(rule, rule.fresh()).into(),
+                self.hasher(),
+            );
+        }
+        Some(Held { shard, is_new: true })
+    }
+
+    /// Runs `action` on the key's ledger, and files what is left where it now belongs.
+    fn visit<T>(self, held: Held<'a, K, A>, action: impl FnOnce(&mut Ledger<A::Rule>) -> T) -> T {
+        let (keyed, Held { mut shard, is_new }) = (self.keyed, held);
+        let Shard { plain, special, stats, closed } = &mut *shard;
+        let (result, bells, is_as_new);
+        if let Ok(mut entry) = plain.entries.find_entry(self.hash, self.is_ours()) {
+            special.make_room(self.hasher());
+            let state = std::mem::replace(&mut entry.get_mut().1, keyed.rule.fresh());
+            let mut visited = keyed.special(keyed.rule, state);
+            (result, bells) = keyed.run(&mut visited.ledger, stats, *closed, action);
+            is_as_new = visited.is_as_new(visited.ledger.now());
+            if visited.is_plain(&keyed.rule) {
+                entry.get_mut().1 = visited.ledger.into_state();
+            } else {
+                special.insert(self.hash, entry.remove().0.0, visited.into(), self.hasher());
+            }
+        } else {
+            plain.make_room(self.hasher());
+            let mut entry = special
+                .entries
+                .find_entry(self.hash, self.is_ours())
+                .ok()
+                .expect("the key is held");
+            let visited = &mut entry.get_mut().1;
+            (result, bells) = keyed.run(&mut visited.ledger, stats, *closed, action);
+            is_as_new = visited.is_as_new(visited.ledger.now());
+            if visited.is_plain(&keyed.rule) {
+                let (key, visited) = entry.remove().0;
+                plain.insert(self.hash, key, visited.ledger.into_state(), self.hasher());
+            }
+        }
+        // A key that was only looked at is not kept.
+        if is_new && is_as_new {
+            keyed.uncount(
+                plain.remove(self.hash, self.is_ours()) + special.remove(self.hash, self.is_ours()),
+            );
+        }
+        wait::unlock_and_wake(shard, bells);
+        result
     }
 }
 
@@ -235,15 +262,19 @@ impl<K, A: Algorithm> Keyed<K, A> {
         (result, std::mem::take(&mut ledger.to_wake))
     }
 
-    fn count_new_key(&self) -> bool {
-        let one_more = |len| (len < self.max_keys).then_some(len + 1);
-        self.len.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).is_ok()
+    /// Counts a key in, if there is room once `dropped` others are counted out.
+    #[inline]
+    fn count_new_key(&self, dropped: usize, max_keys: usize) -> bool {
+        let one_more = |len: usize| (len - dropped < max_keys).then(|| len - dropped + 1);
+        let fits = self.len.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).is_ok();
+        if !fits {
+            self.uncount(dropped);
+        }
+        fits
     }
 
-    fn recount(&self, added: usize, dropped: usize) {
-        if added != dropped {
-            self.len.fetch_add(added.wrapping_sub(dropped), Ordering::Relaxed);
-        }
+    fn uncount(&self, dropped: usize) {
+        self.len.fetch_sub(dropped, Ordering::Relaxed);
     }
 
     /// Looks for idle keys in a few shards, taking them in rotation. Call with no lock held.
@@ -252,7 +283,7 @@ impl<K, A: Algorithm> Keyed<K, A> {
         let first = self.next_sweep.fetch_add(SHARDS_WHEN_FULL, Ordering::Relaxed);
         for step in 0..SHARDS_WHEN_FULL.min(self.shards.len()) {
             let mut shard = self.shard(first.wrapping_add(step));
-            self.recount(0, shard.sweep(&self.rule, SLOTS_WHEN_FULL, self.clock.now()));
+            self.uncount(shard.sweep(&self.rule, SLOTS_WHEN_FULL, self.clock.now()));
         }
     }
 }

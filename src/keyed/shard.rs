@@ -89,14 +89,24 @@ impl<T> Table<T> {
 }
 
 impl<K, V> Table<(K, V)> {
-    /// Makes room for one more key, and gives back memory if the table is mostly empty. Keys are
-    /// hashed only here, so a `Hash` that panics does so before anything has changed.
+    /// Makes room for one more key, and gives back memory if the table is mostly empty. Held keys
+    /// are hashed only here, so a `Hash` that panics does so before anything has changed.
     #[inline]
-    pub(super) fn make_room(&mut self, hash: impl Fn(&K) -> u64) {
+    pub(super) fn make_room(&mut self, hasher: impl Fn(&K) -> u64) {
         let len = self.entries.len();
         if self.entries.num_buckets() > 64.max(8 * len) {
-            self.entries.shrink_to(2 * len + 1, |(key, _)| hash(key));
+            self.entries.shrink_to(2 * len + 1, |(key, _)| hasher(key));
         }
-        self.entries.reserve(1, |(key, _)| hash(key));
+        self.entries.reserve(1, |(key, _)| hasher(key));
+    }
+
+    #[inline]
+    pub(super) fn insert(&mut self, hash: u64, key: K, value: V, hasher: impl Fn(&K) -> u64) {
+        self.entries.insert_unique(hash, (key, value), |(key, _)| hasher(key));
+    }
+
+    /// Says how many keys went: one or none.
+    pub(super) fn remove(&mut self, hash: u64, is_it: impl Fn(&(K, V)) -> bool) -> usize {
+        usize::from(self.entries.find_entry(hash, is_it).map(|entry| entry.remove()).is_ok())
     }
 }

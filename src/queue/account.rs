@@ -1,7 +1,6 @@
 //! One limit's tokens as of one instant, with no regard to who is waiting.
 
 use super::plan::Plan;
-
 use crate::algorithm::rule::{self, Rule, Verdict};
 use crate::cost::Tokens;
 use crate::permit::Permit;

@@ -20,9 +20,9 @@ use crate::time::Nanos;
 /// A cost has the sign at its remainder by this, so that callers of mixed costs each keep theirs.
 const SIGNS: usize = 16;
 
-/// A caller that loses a race stays off the tray's cache line for this many spins, so the winner
-/// gets a run of takes. Starting from one spin, as is usual, costs more than twice as much.
-const BACKOFF_SPINS: u32 = 12;
+/// A caller that loses a race stays off the tray's cache line for this many spins, about a
+/// microsecond, so the winner gets a run of takes. A dozen is too few between distant cores.
+const BACKOFF_SPINS: u32 = 64;
 
 pub(super) struct Front {
     tray: CachePadded<Tray>,

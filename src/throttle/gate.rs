@@ -2,11 +2,10 @@
 
 use super::Throttle;
 use super::front::Terms;
+use crate::Clock;
 use crate::algorithm::Algorithm;
 use crate::algorithm::rule::{COARSE_LAG, Rule, Verdict};
 use crate::cost::Tokens;
-
-use crate::Clock;
 use crate::time::Nanos;
 use crate::wait::{self, Gate, Ledger};
 

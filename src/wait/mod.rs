@@ -27,7 +27,7 @@ pub trait Gate: Copy + Unpin {
 
     fn clock(&self) -> &Clock;
 
-    /// Decides without waiting if that is quick: it never looks at the line or adds a key.
+    /// Decides without waiting if that is quick: it never looks at the line.
     fn try_quickly(self, cost: Self::Cost) -> Verdict;
 
     /// Locks the ledger, brings it up to date and runs `action`. Then wakes whom that calls for.

@@ -99,7 +99,7 @@ impl<T, A: Algorithm<Cost = u64>> Throttled<T, A> {
     }
 
     /// Passes on a grant or an error. `None` means that the capacity shrank: ask again for less.
-    #[inline]
+    #[inline(always)]
     fn granted(&mut self, outcome: Result<Permit, AcquireError>) -> Option<io::Result<Permit>> {
         if let Err(AcquireError::ExceedsCapacity { .. }) = outcome {
             self.capacity = 0;
@@ -109,7 +109,7 @@ impl<T, A: Algorithm<Cost = u64>> Throttled<T, A> {
     }
 
     /// Blocks until it has paid for a piece of `len` bytes.
-    #[inline]
+    #[inline(always)]
     fn pay(&mut self, len: usize, expect_short: bool) -> io::Result<Permit> {
         loop {
             let cost = self.piece(len, expect_short) as u64;
@@ -119,7 +119,7 @@ impl<T, A: Algorithm<Cost = u64>> Throttled<T, A> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn settle_write(&mut self, permit: Permit, result: &io::Result<usize>) {
         let written = *result.as_ref().unwrap_or(&0) as u64;
         self.last_write_was_short = written < permit.cost();

@@ -29,7 +29,7 @@ impl Waits {
 
 impl<T, A: Algorithm<Cost = u64>> Throttled<T, A> {
     /// Pays for a piece of `len` bytes. If the wait began with a longer buffer, it pays for more.
-    #[inline]
+    #[inline(always)]
     fn poll_pay(
         &mut self,
         cx: &mut Context<'_>,
