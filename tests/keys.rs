@@ -1,0 +1,219 @@
+//! One limit for each key.
+
+mod support;
+
+use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::time::Duration;
+
+use penstock::algorithm::{
+    Algorithm, Bucket, FixedWindow, LeakyBucket, SlidingCounter, SlidingLog,
+};
+use penstock::{AcquireError, Keyed, KeyedBuilder, ManualClock, Throttle};
+use support::{hint, ms, secs, spawn};
+
+fn on_manual<K, A: Algorithm>(builder: KeyedBuilder<K, A>) -> (Arc<Keyed<K, A>>, ManualClock) {
+    let clock = ManualClock::new();
+    (Arc::new(builder.clock(clock.clone()).build()), clock)
+}
+
+fn one_a_second<K>() -> KeyedBuilder<K, Bucket> {
+    Keyed::builder(Bucket::new(1, "1/s").unwrap())
+}
+
+#[test]
+fn keys_do_not_touch_each_other() {
+    let (keyed, _) = on_manual(Keyed::<String, _>::builder(SlidingLog::default()));
+    assert_eq!((0..6).filter(|_| keyed.try_acquire("alice", 1).is_ok()).count(), 5);
+    assert_eq!((keyed.available("bob"), keyed.time_until("alice", 1)), (5, Ok(secs(10))));
+    assert!(keyed.try_acquire("carol", 6).is_err());
+    assert_eq!(keyed.len(), 1, "a look or an impossible request adds no key");
+}
+
+#[test]
+fn waiting_on_one_key_delays_no_other() {
+    let (keyed, clock) = on_manual(one_a_second().max_keys(2).max_waiters(1));
+    keyed.try_acquire(&1_u64, 1).unwrap();
+    let sleeper = spawn(&keyed, |keyed| keyed.acquire(&1, 1, None));
+    clock.wait_for_sleepers(1);
+    assert!(keyed.acquire(&2, 1, None).is_ok());
+    assert_eq!((keyed.waiting(&1), keyed.acquire(&1, 1, None)), (1, Err(AcquireError::QueueFull)));
+    clock.advance(secs(1));
+    sleeper.join().unwrap().unwrap();
+    assert_eq!((keyed.stats().granted, keyed.stats().time_waited), (3, secs(1)));
+}
+
+#[test]
+fn memory_follows_the_live_keys() {
+    let (keyed, clock) = on_manual(one_a_second());
+    (0..50_000_u64).for_each(|key| assert!(keyed.try_acquire(&key, 1).is_ok()));
+    for key in 50_000..300_000 {
+        clock.advance(ms(1));
+        keyed.try_acquire(&key, 1).unwrap();
+        assert!(key < 150_000 || keyed.len() < 2_000, "{} keys for 1,000 live ones", keyed.len());
+    }
+}
+
+#[test]
+fn live_key_is_never_forgotten_to_make_room() {
+    for max_keys in [1, 3, 100, 500, 100_000] {
+        let (keyed, clock) = on_manual(one_a_second().max_keys(max_keys));
+        (0..max_keys).for_each(|key| assert!(keyed.try_acquire(&key, 1).is_ok()));
+        for key in max_keys..max_keys + 100 {
+            assert_eq!(keyed.acquire(&key, 1, None), Err(AcquireError::TooManyKeys));
+        }
+        assert_eq!((hint(keyed.try_acquire(&0, 1)), keyed.len()), (secs(1), max_keys));
+        clock.advance(secs(1));
+        (0..max_keys.div_ceil(2)).for_each(|key| assert!(keyed.try_acquire(&!key, 1).is_ok()));
+    }
+}
+
+#[test]
+fn debt_is_owed_even_by_a_key_that_was_dropped() {
+    let (keyed, clock) = on_manual(one_a_second().max_keys(1));
+    let permit = keyed.try_acquire("debtor", 1).unwrap();
+    clock.advance(secs(1));
+    keyed.try_acquire("other", 1).unwrap();
+    assert_eq!(keyed.len(), 1);
+    keyed.settle("debtor", permit, 5);
+    assert_eq!(hint(keyed.try_acquire("debtor", 1)), secs(4));
+}
+
+#[test]
+fn tuple_member_changes_for_one_key() {
+    let bucket = Bucket::new(9, "1/s").unwrap();
+    let (keyed, _) = on_manual(Keyed::builder((bucket.clone(), bucket)));
+    keyed.member::<1>("a").set_capacity(4).unwrap();
+    assert_eq!((keyed.available("a"), keyed.available("b")), ([9, 4], [9, 9]));
+}
+
+#[test]
+fn close_reaches_every_key() {
+    let (keyed, clock) = on_manual(one_a_second().max_keys(2));
+    assert!(keyed.try_acquire("waited on", 1).is_ok() && keyed.try_acquire("idle", 1).is_ok());
+    let sleeper = spawn(&keyed, |keyed| keyed.acquire("waited on", 1, None));
+    clock.wait_for_sleepers(1);
+    keyed.close();
+    for outcome in
+        [sleeper.join().unwrap(), keyed.try_acquire("idle", 1), keyed.acquire("new", 1, None)]
+    {
+        assert_eq!(outcome, Err(AcquireError::Closed));
+    }
+}
+
+fn decides_as_a_map_that_never_evicts<A: Algorithm<Cost = u64> + Clone>(common: A, special: A) {
+    let mut dropped = 0;
+    for seed in 0..20 {
+        let special = special.clone();
+        let own = move |key: &u8| key.is_multiple_of(5).then(|| special.clone());
+        let (keyed, clock) =
+            on_manual(Keyed::builder(common.clone()).per_key(own.clone()).max_keys(64));
+        let (mut random, mut map, mut permits) =
+            (fastrand::Rng::with_seed(seed), HashMap::new(), Vec::new());
+        for _ in 0..2_000 {
+            let (key, cost, len) =
+                (random.u8(..40) >> random.u8(..4), random.u64(..5), keyed.len());
+            let new = || {
+                Throttle::builder(own(&key).unwrap_or(common.clone())).clock(clock.clone()).build()
+            };
+            let alone = map.entry(key).or_insert_with(new);
+            match random.u8(..40) {
+                0..=7 => clock.advance(ms(random.u64(..400))),
+                8 => (keyed.pause_for(&key, secs(cost)), alone.pause_for(secs(cost))).0,
+                9 => (keyed.resume(&key), alone.resume()).0,
+                10 => (keyed.lower_to(&key, cost), alone.lower_to(cost)).0,
+                11 if key < 3 => {
+                    assert_eq!(keyed.set_rate(&key, cost as f64), alone.set_rate(cost as f64))
+                }
+                12 if key < 3 => {
+                    assert_eq!(keyed.set_capacity(&key, cost), alone.set_capacity(cost))
+                }
+                13..=19 if !permits.is_empty() => {
+                    let (key, ours, theirs) =
+                        permits.remove(permits.len().saturating_sub(random.usize(1..9)));
+                    keyed.settle(&key, ours, cost);
+                    map[&key].settle(theirs, cost);
+                }
+                20..=23 => assert_eq!(keyed.available(&key), alone.available(), "seed {seed}"),
+                _ => match (keyed.try_acquire(&key, cost), alone.try_acquire(cost)) {
+                    (Ok(ours), Ok(theirs)) => permits.push((key, ours, theirs)),
+                    (ours, theirs) => assert_eq!(ours, theirs, "seed {seed}"),
+                },
+            }
+            dropped += len.saturating_sub(keyed.len());
+        }
+    }
+    assert!(dropped > 100, "too few keys were dropped to test anything");
+}
+
+#[test]
+fn eviction_changes_no_decision() {
+    let (common, special) = ("3/s", "4/2s");
+    decides_as_a_map_that_never_evicts(
+        Bucket::new(3, common).unwrap(),
+        Bucket::new(4, special).unwrap(),
+    );
+    decides_as_a_map_that_never_evicts(
+        LeakyBucket::new(common).unwrap(),
+        LeakyBucket::new(special).unwrap(),
+    );
+    decides_as_a_map_that_never_evicts(
+        FixedWindow::new(common).unwrap(),
+        FixedWindow::new(special).unwrap(),
+    );
+    decides_as_a_map_that_never_evicts(
+        SlidingLog::new(common).unwrap(),
+        SlidingLog::new(special).unwrap(),
+    );
+    decides_as_a_map_that_never_evicts(
+        SlidingCounter::new(common).unwrap(),
+        SlidingCounter::new(special).unwrap(),
+    );
+}
+
+#[test]
+fn panic_in_the_users_code_leaves_it_usable() {
+    static FAILING: AtomicU8 = AtomicU8::new(0);
+    fn step(number: u8, key: &Key) {
+        assert!(key.0 != 0 || FAILING.load(Ordering::Relaxed) != number, "a panic on purpose");
+    }
+    #[derive(Clone, Eq)]
+    struct Key(u8);
+    impl Hash for Key {
+        fn hash<H: Hasher>(&self, state: &mut H) {
+            step(1, self);
+            self.0.hash(state);
+        }
+    }
+    impl PartialEq for Key {
+        fn eq(&self, other: &Self) -> bool {
+            step(2, self);
+            self.0 == other.0
+        }
+    }
+
+    let per_key = |key: &Key| {
+        step(3, key);
+        None
+    };
+    let (keyed, _) = on_manual(one_a_second().per_key(per_key).max_keys(60));
+    let panics = |failing, keys: std::ops::Range<u8>| {
+        FAILING.store(failing, Ordering::Relaxed);
+        let result = catch_unwind(AssertUnwindSafe(|| {
+            keys.for_each(|key| _ = keyed.try_acquire(&Key(key), 1))
+        }));
+        FAILING.store(0, Ordering::Relaxed);
+        result.is_err()
+    };
+    assert!(panics(3, 0..1) && panics(1, 0..1));
+    keyed.try_acquire(&Key(0), 1).unwrap();
+    // The second hashes key 0 again as the table grows.
+    assert!(panics(2, 0..1) && panics(1, 1..50));
+
+    assert!(!panics(0, 1..50));
+    assert_eq!((keyed.len(), keyed.stats().granted), (50, 50));
+    assert_eq!(keyed.acquire(&Key(0), 1, Duration::ZERO), Err(AcquireError::TimedOut));
+}
