@@ -1,0 +1,98 @@
+//! Never too many.
+
+use std::time::Duration;
+
+use penstock_loom::{AcquireError, ManualClock};
+
+use crate::{SECOND, empty, full, large_model, model, spawn};
+
+#[test]
+fn locked_path_never_over_allocates() {
+    model(|| {
+        let bucket = full(3, "1/s", &ManualClock::new());
+        let other = spawn(&bucket, |bucket| bucket.try_acquire(2).is_ok());
+        assert_ne!(bucket.try_acquire(2).is_ok(), other.join().unwrap());
+        assert_eq!(bucket.available(), 1);
+    });
+}
+
+#[test]
+fn tray_gives_each_token_once() {
+    model(|| {
+        let bucket = full(4, "1/s", &ManualClock::new());
+        bucket.try_acquire(1).unwrap();
+        let other = spawn(&bucket, |bucket| bucket.try_acquire(2).is_ok());
+        assert_ne!(bucket.try_acquire(2).is_ok(), other.join().unwrap());
+        assert_eq!(bucket.available(), 1);
+    });
+}
+
+#[test]
+fn tray_racing_the_lock_gives_each_token_once() {
+    model(|| {
+        let bucket = full(3, "1/s", &ManualClock::new());
+        bucket.try_acquire(1).unwrap();
+        let other = spawn(&bucket, |bucket| bucket.try_acquire(2).is_ok());
+        assert!(matches!(bucket.available(), 0 | 2));
+        assert_ne!(bucket.try_acquire(1).is_ok(), other.join().unwrap());
+        assert_eq!(bucket.stats().granted + bucket.available(), 3);
+    });
+}
+
+#[test]
+fn late_take_from_the_tray_is_charged_late() {
+    model(|| {
+        let tick = Duration::from_millis(4);
+        let clock = ManualClock::with_tick(tick);
+        let bucket = full(16, "20/ms", &clock);
+        // This lends two spare tokens, and the bucket is full again long before the next tick.
+        bucket.try_acquire(1).unwrap();
+        clock.advance(tick / 2);
+        let other = spawn(&bucket, |bucket| bucket.try_acquire(2).is_ok());
+        assert_ne!(bucket.try_acquire(16).is_ok(), other.join().unwrap());
+    });
+}
+
+#[test]
+fn sign_never_gives_another_costs_hint() {
+    model(|| {
+        let (bucket, _) = empty(20);
+        let hint = |bucket: &penstock_loom::TokenBucket, cost| {
+            bucket.try_acquire(cost).unwrap_err().retry_after()
+        };
+        // Costs 1 and 17 share a sign.
+        hint(&bucket, 17);
+        let other = spawn(&bucket, move |bucket| (hint(bucket, 1), hint(bucket, 17)));
+        assert_eq!(hint(&bucket, 17), Some(17 * SECOND));
+        assert_eq!(other.join().unwrap(), (Some(SECOND), Some(17 * SECOND)));
+    });
+}
+
+#[test]
+fn close_leaves_no_stale_sign() {
+    model(|| {
+        let (bucket, _) = empty(1);
+        let other = spawn(&bucket, |bucket| bucket.try_acquire(1).is_err());
+        bucket.close();
+        assert_eq!(bucket.try_acquire(1), Err(AcquireError::Closed));
+        assert!(other.join().unwrap());
+    });
+}
+
+#[test]
+fn timeout_racing_its_grant_ends_as_exactly_one() {
+    large_model(|| {
+        let clock = ManualClock::new();
+        let bucket = full(1, "1/h", &clock);
+        let permit = bucket.try_acquire(1).unwrap();
+        let waiter = spawn(&bucket, |bucket| bucket.acquire(1, SECOND));
+        clock.wait_for_sleepers(1);
+        let refund = spawn(&bucket, |bucket| bucket.settle(permit, 0));
+        clock.advance(SECOND);
+        refund.join().unwrap();
+        match waiter.join().unwrap() {
+            Ok(_) => assert_eq!((bucket.available(), bucket.stats().timeouts), (0, 0)),
+            Err(error) => assert_eq!((error, bucket.available()), (AcquireError::TimedOut, 1)),
+        }
+    });
+}
