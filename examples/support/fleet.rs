@@ -19,14 +19,17 @@ pub struct Fleet {
     pub duration: Duration,
 }
 
+/// When a token was asked for and when it was handed over, since the common start.
+#[allow(dead_code, reason = "some programs only count them")]
+pub struct Grant {
+    pub asked: Duration,
+    pub granted: Duration,
+}
+
 impl Fleet {
     /// Starts this program `processes` times with `args`; it must then call [`work_if_child`].
-    /// Gives each process's grants within the duration, as times since the common start.
-    pub fn run(
-        &self,
-        processes: usize,
-        args: &[&str],
-    ) -> Result<Vec<Vec<Duration>>, Box<dyn Error>> {
+    /// Gives each process's grants within the duration.
+    pub fn run(&self, processes: usize, args: &[&str]) -> Result<Vec<Vec<Grant>>, Box<dyn Error>> {
         let Self { url, name, capacity, rate, threads, duration } = self;
         let start = (SystemTime::UNIX_EPOCH.elapsed()? + Duration::from_millis(500)).as_secs_f64();
         let duration = duration.as_secs_f64();
@@ -46,8 +49,12 @@ impl Fleet {
                 return Err(format!("a worker process failed: {}", output.status).into());
             }
             let text = String::from_utf8(output.stdout)?;
-            let times = text.lines().filter_map(|line| line.strip_prefix("granted ")?.parse().ok());
-            fleet.push(times.map(Duration::from_micros).collect());
+            let time = |micros: &str| micros.parse().map(Duration::from_micros).ok();
+            let grant = |line: &str| {
+                let (asked, granted) = line.strip_prefix("grant ")?.split_once(' ')?;
+                Some(Grant { asked: time(asked)?, granted: time(granted)? })
+            };
+            fleet.push(text.lines().filter_map(grant).collect());
         }
         Ok(fleet)
     }
@@ -68,10 +75,10 @@ pub fn work_if_child() -> Result<(), Box<dyn Error>> {
 
     let work = || {
         thread::sleep(start.duration_since(SystemTime::now()).unwrap_or_default());
-        let mut grants = Vec::new();
-        while let Some(left) = duration.checked_sub(start.elapsed().unwrap_or_default()) {
-            match bucket.acquire(1, left) {
-                Ok(_) => grants.push(start.elapsed().unwrap_or_default()),
+        let (mut grants, now) = (Vec::new(), || start.elapsed().unwrap_or_default());
+        for asked in std::iter::repeat_with(now).take_while(|&asked| asked < duration) {
+            match bucket.acquire(1, duration - asked) {
+                Ok(_) => grants.push([asked, now()].map(|time| time.as_micros())),
                 Err(penstock::redis::Error::Refused(_)) => break,
                 Err(failure) => return Err(failure),
             }
@@ -82,6 +89,6 @@ pub fn work_if_child() -> Result<(), Box<dyn Error>> {
         let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
         workers.into_iter().map(|worker| worker.join().unwrap()).collect::<Result<Vec<_>, _>>()
     })?;
-    workers.iter().flatten().for_each(|time| println!("\ngranted {}", time.as_micros()));
+    workers.iter().flatten().for_each(|[asked, granted]| println!("\ngrant {asked} {granted}"));
     process::exit(0)
 }

@@ -11,42 +11,59 @@ use ::redis::{
     RedisResult, Value,
 };
 
+use crate::sync::Mutex;
+
 pub(super) type AnyConnection = Box<dyn ConnectionLike + Send>;
 
-pub(super) enum Server {
-    Single(Box<ConnectionInfo>),
-    Cluster(Box<ClusterClient>),
+pub(super) struct Server {
+    /// What the user named. For a single server that is one address.
+    pub(super) seeds: Vec<ConnectionInfo>,
+    /// For a cluster, the nodes that the last connection reached. They stand in for a seed that is down.
+    nodes: Option<Mutex<Vec<ConnectionInfo>>>,
+    timeout: Duration,
 }
 
 impl Server {
-    pub(super) fn cluster(seeds: Vec<ConnectionInfo>, timeout: Duration) -> RedisResult<Self> {
-        let client = ClusterClient::builder(seeds)
-            // One silent node must leave time to reach the others.
-            .connection_timeout(timeout / 4)
-            .retries(3)
-            .min_retry_wait(1)
-            .max_retry_wait(10);
-        client.build().map(Box::new).map(Self::Cluster)
+    pub(super) fn new(urls: &[String], is_cluster: bool, timeout: Duration) -> RedisResult<Self> {
+        let seeds = urls.iter().map(|url| url.as_str().into_connection_info());
+        let seeds = seeds.collect::<Result<Vec<_>, _>>()?;
+        if is_cluster {
+            // This checks that there are seeds, and that they agree.
+            ClusterClient::new(seeds.clone())?;
+        }
+        Ok(Self { seeds, nodes: is_cluster.then(Mutex::default), timeout })
     }
 
     /// Call within [`by_deadline`].
     pub(super) fn connect(&self) -> RedisResult<AnyConnection> {
-        Ok(match self {
-            Self::Single(address) => Box::new(Node::connect((**address).clone(), None)?),
-            Self::Cluster(client) => Box::new(client.get_generic_connection::<Node>()?),
-        })
+        let Some(nodes) = &self.nodes else {
+            return Ok(Box::new(Node::connect(self.seeds[0].clone(), None)?));
+        };
+        let known = [&self.seeds[..], &nodes.lock()].concat();
+        let client = ClusterClient::builder(known)
+            // One silent node must leave time to reach the others.
+            .connection_timeout(self.timeout / 4)
+            .retries(3)
+            .min_retry_wait(1)
+            .max_retry_wait(10);
+        let connection = client.build()?.get_generic_connection::<Node>()?;
+        *nodes.lock() = REACHED.take();
+        Ok(Box::new(connection))
     }
 }
 
+// The cluster client makes and uses its nodes by itself, so these are the only way to and from them.
 thread_local! {
-    /// The deadline of this thread's round trip, or the error that has ended it. The cluster client
-    /// makes and uses its nodes by itself, so this is the only way to reach them.
+    /// The deadline of this thread's round trip, or the error that has ended it.
     static TRIP: RefCell<RedisResult<Instant>> = RefCell::new(Err(timed_out()));
+    /// The nodes to which it has connected.
+    static REACHED: RefCell<Vec<ConnectionInfo>> = RefCell::default();
 }
 
 /// Runs `trip`, in which all I/O on our connections ends by `deadline`.
 pub(super) fn by_deadline<T>(deadline: Instant, trip: impl FnOnce() -> T) -> T {
     TRIP.set(Ok(deadline));
+    REACHED.take();
     trip()
 }
 
@@ -127,7 +144,9 @@ impl Connect for Node {
         let address = address
             .set_redis_settings(quiet)
             .set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let connection = Client::open(address)?.get_connection_with_timeout(time_left(timeout)?)?;
+        let client = Client::open(address.clone())?;
+        let connection = client.get_connection_with_timeout(time_left(timeout)?)?;
+        REACHED.with_borrow_mut(|reached| reached.push(address));
         Ok(Self { connection, chore_timeout: timeout, socket_timeout: None })
     }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use ::redis::{ConnectionInfo, ErrorKind, IntoConnectionInfo, RedisError, ServerErrorKind};
+use ::redis::{ErrorKind, RedisError, ServerErrorKind};
 
 use super::connection::{self, AnyConnection, Server};
 use super::lane::Lane;
@@ -36,7 +36,6 @@ pub struct Store(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {
     server: Server,
-    seeds: Vec<ConnectionInfo>,
     script: Script,
     prefix: Vec<u8>,
     pub(super) timeout: Duration,
@@ -167,14 +166,15 @@ impl Shared {
             error.to_string()
         };
         // A server that does not know a command repeats its arguments.
-        for password in self.seeds.iter().filter_map(|seed| seed.redis_settings().password()) {
+        for password in self.server.seeds.iter().filter_map(|seed| seed.redis_settings().password())
+        {
             cause = cause.replace(password, "<password>");
         }
         StoreError(format!("the store at {} failed: {cause}", self.address()))
     }
 
     fn address(&self) -> String {
-        self.seeds.iter().map(|seed| seed.addr().to_string()).collect::<Vec<_>>().join(", ")
+        self.server.seeds.iter().map(|seed| seed.addr().to_string()).collect::<Vec<_>>().join(", ")
     }
 }
 
@@ -218,17 +218,11 @@ impl StoreBuilder {
                 "invalid store URL, expected redis://[user][:password@]host[:port][/database]: {error}"
             ))
         };
-        let seeds = self.urls.iter().map(|url| url.as_str().into_connection_info());
-        let seeds = seeds.collect::<Result<Vec<_>, _>>().map_err(invalid)?;
-        let server = match self.is_cluster {
-            true => Server::cluster(seeds.clone(), self.timeout).map_err(invalid)?,
-            false => Server::Single(seeds[0].clone().into()),
-        };
+        let server = Server::new(&self.urls, self.is_cluster, self.timeout).map_err(invalid)?;
         let Self { prefix, timeout, .. } = self;
         let script = Script::new(script);
         let store = Shared {
             server,
-            seeds,
             script,
             prefix,
             timeout,
