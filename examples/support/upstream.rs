@@ -3,17 +3,18 @@
 #![allow(dead_code, reason = "each program uses a part")]
 
 use std::io;
-use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use tiny_http::{Header, Request, Response, Server};
+use axum::Router;
+use axum::http::{StatusCode, Uri};
+use axum::response::AppendHeaders;
+use tokio::runtime::{Builder, Runtime};
 
 /// It stops when dropped.
 pub struct Upstream {
     pub url: String,
-    server: Arc<Server>,
-    thread: Option<JoinHandle<()>>,
+    _runtime: Runtime,
 }
 
 pub struct Reply {
@@ -34,28 +35,17 @@ impl Reply {
 
 impl Upstream {
     /// Answers each request with what `handler` makes of its path.
-    pub fn start(mut handler: impl FnMut(&str) -> Reply + Send + 'static) -> io::Result<Self> {
-        let server = Arc::new(Server::http("127.0.0.1:0").map_err(io::Error::other)?);
-        let url = format!("http://{}", server.server_addr());
-        let requests = Arc::clone(&server);
-        let mut answer = move |request: Request| {
-            let reply = handler(request.url());
-            let mut response = Response::empty(reply.status);
-            for (name, value) in reply.headers {
-                response.add_header(Header::from_bytes(name, value).expect("headers are ASCII"));
-            }
-            // A client that has hung up is its own affair.
-            _ = request.respond(response);
+    pub fn start(handler: impl FnMut(&str) -> Reply + Send + 'static) -> io::Result<Self> {
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
+        let url = format!("http://{}", listener.local_addr()?);
+        let handler = Arc::new(Mutex::new(handler));
+        let answer = move |uri: Uri| async move {
+            let Reply { status, headers } = handler.lock().unwrap()(uri.path());
+            (StatusCode::from_u16(status).unwrap(), AppendHeaders(headers))
         };
-        let thread = thread::spawn(move || requests.incoming_requests().for_each(&mut answer));
-        Ok(Self { url, server, thread: Some(thread) })
-    }
-}
-
-impl Drop for Upstream {
-    fn drop(&mut self) {
-        self.server.unblock();
-        _ = self.thread.take().map(JoinHandle::join);
+        runtime.spawn(axum::serve(listener, Router::new().fallback(answer)).into_future());
+        Ok(Self { url, _runtime: runtime })
     }
 }
 

@@ -29,6 +29,7 @@ const MAX_PERIOD: Nanos = 1 << 62;
 ///
 /// let rate: Rate = "100 per minute".parse()?;
 /// assert_eq!(rate, Rate::new(100, Duration::from_secs(60))?);
+/// assert_eq!((rate.count(), rate.period().as_secs()), (100.0, 60));
 /// assert_eq!(rate.to_string(), "100/min");
 /// assert_eq!(Rate::try_from(2.5)?.per_second(), 2.5);
 /// # Ok::<(), penstock::ConfigError>(())
@@ -65,6 +66,16 @@ impl Rate {
         Self::checked(exact, time::nanos(period)).map_err(|cause| {
             ConfigError::new("rate", format_args!("{count} per {period:?}"), cause)
         })
+    }
+
+    /// The tokens in one period.
+    pub fn count(&self) -> f64 {
+        self.count
+    }
+
+    /// The period.
+    pub fn period(&self) -> Duration {
+        Duration::from_nanos(self.period)
     }
 
     /// Tokens per second.

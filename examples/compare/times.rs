@@ -1,0 +1,61 @@
+//! A file with one time in seconds on each line.
+
+use std::time::Duration;
+
+/// The times in order, at least one. Blank lines, `#` comments and headings are passed over.
+pub fn parse(bytes: &[u8]) -> Result<Vec<Duration>, String> {
+    let mut times = Vec::new();
+    let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n");
+    for (index, line) in text.split(['\n', '\r']).enumerate() {
+        let value = line.split('#').next().unwrap_or_default();
+        let value = value.trim_matches(|c: char| c.is_whitespace() || "\"',;".contains(c));
+        let is_heading = times.is_empty() && !value.contains(|c: char| c.is_numeric());
+        if !value.is_empty() && !is_heading {
+            let at = |cause| format!("line {}, {value:?}: {cause}", index + 1);
+            times.push(seconds(value).map_err(at)?);
+        }
+    }
+    times.sort();
+    if times.is_empty() { Err("it holds no times".into()) } else { Ok(times) }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    if text.contains(',') {
+        return Err("a comma may mean thousands, decimals or a column; write 1500 or 1.5");
+    }
+    let number = text.strip_suffix('s').unwrap_or(text).trim_end().parse::<f64>();
+    let number = number.map_err(|_| "expected one time in seconds, such as 12.5")?;
+    if !(0.0..1e10).contains(&number) {
+        return Err("a time must be from 0 to 10^10 seconds; are these milliseconds?");
+    }
+    // By its digits: as a float, a Unix time is off by enough to cross a window's edge.
+    let digits = number.abs().to_string();
+    let fraction = digits.split_once('.').map_or("", |(_, fraction)| fraction);
+    Ok(Duration::new(number as u64, format!("{fraction:0<9.9}").parse().expect("nine digits")))
+}
+
+#[test]
+fn files_as_people_save_them_give_the_same_times() {
+    let times = [500, 2_000, 1_700_000_000_100].map(Duration::from_millis).to_vec();
+    for text in [
+        "0.5\n2\n1700000000.1",
+        "\u{feff}time\r\n\"0.50\"\r\n\r\n 2 s # the second\r\n1.7000000001e9,\r\n",
+        "1700000000.1\r2.\r.5\r",
+    ] {
+        assert_eq!(parse(text.as_bytes()), Ok(times.clone()), "{text:?}");
+    }
+    assert_eq!(parse(b"\xff\xfe2\0\n\0"), Ok(vec![Duration::from_secs(2)]));
+}
+
+#[test]
+fn bad_line_is_named() {
+    for (text, cause) in [
+        ("1\n1,5", "line 2, \"1,5\": a comma"),
+        ("1\r\n\r\nsoon", "line 3, \"soon\": expected one time"),
+        ("-1", "line 1, \"-1\": a time must be"),
+        ("1\nNaN", "line 2, \"NaN\": a time must be"),
+        ("time\n", "it holds no times"),
+    ] {
+        assert!(parse(text.as_bytes()).unwrap_err().starts_with(cause), "{text:?}");
+    }
+}
