@@ -28,9 +28,10 @@ impl Bell {
         state.rung = true;
         let waker = state.waker.take();
         drop(state);
-        match waker {
-            Some(waker) => waker.wake(),
-            None => _ = self.condvar.notify_one(),
+        if let Some(waker) = waker {
+            waker.wake();
+        } else {
+            self.condvar.notify_one();
         }
     }
 

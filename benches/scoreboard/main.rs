@@ -17,6 +17,9 @@ const ROUNDS: usize = 7;
 /// Long enough for threads to overlap in earnest, and for many ticks of the coarse clock.
 const SAMPLE: Duration = Duration::from_millis(50);
 
+/// For each contender, its time per decision and the share that it granted.
+type Round = Vec<(f64, f64)>;
+
 struct Score {
     name: &'static str,
     is_peer: bool,
@@ -47,11 +50,9 @@ fn measure(row: &Row) -> Vec<Score> {
         let (sample, decisions) = (run(calls), (calls * row.threads as u64) as f64);
         (sample.elapsed.as_nanos() as f64 / decisions, sample.granted as f64 / decisions)
     };
-    let rounds: Vec<Vec<_>> =
+    let rounds: Vec<Round> =
         (0..ROUNDS).map(|_| runners.iter().zip(&calls).map(sample).collect()).collect();
-    let over_rounds = |figure: &dyn Fn(&[(f64, f64)]) -> f64| {
-        median(rounds.iter().map(|round| figure(round)).collect())
-    };
+    let over_rounds = |figure: &dyn Fn(&Round) -> f64| median(rounds.iter().map(figure).collect());
     let score = |(index, contender): (usize, &support::Contender)| Score {
         name: contender.name,
         is_peer: contender.is_peer,

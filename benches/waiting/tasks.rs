@@ -19,13 +19,11 @@ fn runtime() -> Runtime {
 }
 
 /// Each of 10,000 tasks asks three times, so the line stays long.
-fn report<L: Send + Sync + 'static, F: Future + Send>(
+fn report<L: Send + Sync + 'static, F: Future + Send + 'static>(
     name: &str,
     limiter: L,
     acquire: fn(Arc<L>) -> F,
-) where
-    F: 'static,
-{
+) {
     const GRANTS: usize = 30_000;
     let (limiter, counts) = (Arc::new(limiter), Arc::new([const { AtomicUsize::new(0) }; 2]));
     let (runtime, start, before) = (runtime(), Instant::now(), usage());

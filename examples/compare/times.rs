@@ -7,12 +7,23 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Duration>, String> {
     let mut times = Vec::new();
     let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n");
     for (index, line) in text.split(['\n', '\r']).enumerate() {
-        let value = line.split('#').next().unwrap_or_default();
+        // A spreadsheet's `#N/A` or `#DIV/0!` is a missing time, not a comment.
+        let is_error =
+            |rest: &str| rest == "N/A" || !rest.contains(' ') && rest.ends_with(['!', '?']);
+        let value = line
+            .split_once('#')
+            .filter(|(_, rest)| !is_error(rest))
+            .map_or(line, |(value, _)| value);
         let value = value.trim_matches(|c: char| c.is_whitespace() || "\"',;".contains(c));
-        let is_heading = times.is_empty() && !value.contains(|c: char| c.is_numeric());
-        if !value.is_empty() && !is_heading {
-            let at = |cause| format!("line {}, {value:?}: {cause}", index + 1);
-            times.push(seconds(value).map_err(at)?);
+        let place = || format!("line {}, {value:?}", index + 1);
+        let is_words =
+            !value.contains(|c: char| c.is_numeric() || c == '#') && value.parse::<f64>().is_err();
+        if value.is_empty() {
+            continue;
+        } else if times.is_empty() && is_words {
+            eprintln!("{}: taken as a heading", place());
+        } else {
+            times.push(seconds(value).map_err(|cause| format!("{}: {cause}", place()))?);
         }
     }
     times.sort();
@@ -53,7 +64,8 @@ fn bad_line_is_named() {
         ("1\n1,5", "line 2, \"1,5\": a comma"),
         ("1\r\n\r\nsoon", "line 3, \"soon\": expected one time"),
         ("-1", "line 1, \"-1\": a time must be"),
-        ("1\nNaN", "line 2, \"NaN\": a time must be"),
+        ("NaN\n1", "line 1, \"NaN\": a time must be"),
+        ("1\n#DIV/0!", "line 2, \"#DIV/0!\": expected one time"),
         ("time\n", "it holds no times"),
     ] {
         assert!(parse(text.as_bytes()).unwrap_err().starts_with(cause), "{text:?}");

@@ -109,7 +109,10 @@ pub fn rows() -> Vec<Row> {
             .with(
                 "governor",
                 || AMPLE.governor(),
-                |limiter, _| ok(Ok::<_, ()>(super::ready(limiter.until_ready()))),
+                |limiter, _| {
+                    super::ready(limiter.until_ready());
+                    true
+                },
             ),
     ));
     rows

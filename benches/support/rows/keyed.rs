@@ -94,7 +94,10 @@ pub fn rows() -> Vec<Row> {
             .with(
                 "governor",
                 || governor::RateLimiter::keyed(DRAINING.quota()),
-                |keyed, n| ok(Ok::<_, ()>(super::ready(keyed.until_key_ready(&(n % 1_000))))),
+                |keyed, n| {
+                    super::ready(keyed.until_key_ready(&(n % 1_000)));
+                    true
+                },
             ),
     );
     rows

@@ -8,11 +8,13 @@ use crate::algorithm::rule::Rule;
 use crate::algorithm::{Algorithm, Bucket, SlidingLog};
 use crate::time::{MILLISECOND, Nanos, SECOND};
 
+type Alarms = Vec<(Ticket, Nanos)>;
+
 /// A ledger on real time that has just granted all it can, with `count` waiters for one token.
 fn line_on<A: Algorithm<Cost = u64>>(
     algorithm: A,
     count: usize,
-) -> (Ledger<A::Rule, usize>, Vec<(Ticket, Nanos)>) {
+) -> (Ledger<A::Rule, usize>, Alarms) {
     let rule = algorithm.rule();
     let mut ledger =
         Ledger::new(rule, rule.fresh(), Options { max_waiters: usize::MAX, simulated: false });
