@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
 use super::Keyed;
-use super::shard::{Shard, Special};
+use super::shard::{Annex, Shard, Special};
 use crate::algorithm::Algorithm;
 use crate::algorithm::rule::{self, Rule, Verdict};
 use crate::bell::Bell;
@@ -116,7 +116,7 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
     #[inline(always)]
     fn decide(self, shard: &mut Shard<K, A::Rule>, cost: A::Cost) -> Option<Verdict> {
         let Keyed { rule, clock, .. } = self.keyed;
-        let verdict = if shard.closed {
+        let verdict = if shard.annex.closed {
             Verdict::Undecided
         } else if let Some((_, state)) = shard.plain.entries.find_mut(self.hash, self.is_ours()) {
             match rule::try_take_coarsely(rule, state, cost, clock.coarse()) {
@@ -124,11 +124,11 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
                 verdict => verdict,
             }
         } else {
-            let (_, special) = shard.special.entries.find_mut(self.hash, self.is_ours())?;
+            let (_, special) = shard.annex.special.entries.find_mut(self.hash, self.is_ours())?;
             special.ledger.try_quickly(cost, clock.coarse(), || clock.now())
         };
         if let Verdict::Granted(_) = verdict {
-            shard.stats.grant(cost);
+            shard.granted = shard.granted.plus(cost);
         }
         Some(verdict)
     }
@@ -145,7 +145,7 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
 
     fn is_in(self, shard: &Shard<K, A::Rule>) -> bool {
         shard.plain.entries.find(self.hash, self.is_ours()).is_some()
-            || shard.special.entries.find(self.hash, self.is_ours()).is_some()
+            || shard.annex.special.entries.find(self.hash, self.is_ours()).is_some()
     }
 
     /// Finds the key or adds it. `None` if there are `max_keys` others.
@@ -171,18 +171,18 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
             }
         }
         shard.plain.make_room(self.hasher());
-        shard.special.make_room(self.hasher());
+        shard.annex.special.make_room(self.hasher());
         // By the coarse clock, a key in steady use is not dropped between two calls.
         let now = keyed.clock.coarse().unwrap_or_else(|| keyed.clock.now());
         let dropped = shard.sweep(&keyed.rule, SLOTS_PER_INSERT, now);
         // A closed limiter must get as far as saying so.
-        if !keyed.count_new_key(dropped, if shard.closed { usize::MAX } else { max_keys }) {
+        if !keyed.count_new_key(dropped, if shard.annex.closed { usize::MAX } else { max_keys }) {
             return None;
         }
         if rule == keyed.rule {
             shard.plain.insert(self.hash, key, rule.fresh(), self.hasher());
         } else {
-            shard.special.insert(
+            shard.annex.special.insert(
                 self.hash,
                 key,
                 keyed.special(rule, rule.fresh()).into(),
@@ -195,7 +195,8 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
     /// Runs `action` on the key's ledger, and files what is left where it now belongs.
     fn visit<T>(self, held: Held<'a, K, A>, action: impl FnOnce(&mut Ledger<A::Rule>) -> T) -> T {
         let (keyed, Held { mut shard, is_new }) = (self.keyed, held);
-        let Shard { plain, special, stats, closed } = &mut *shard;
+        let Shard { plain, annex, .. } = &mut *shard;
+        let Annex { special, stats, closed } = &mut **annex;
         let (result, bells, is_as_new);
         if let Ok(mut entry) = plain.entries.find_entry(self.hash, self.is_ours()) {
             special.make_room(self.hasher());

@@ -14,7 +14,7 @@ use hashbrown::DefaultHashBuilder;
 pub use self::builder::KeyedBuilder;
 pub use self::gate::AsKey;
 use self::gate::Key;
-use self::shard::Shard;
+use self::shard::{Annex, Shard};
 use crate::algorithm::Algorithm;
 use crate::queue::Options;
 use crate::sync::{AtomicUsize, Mutex, Ordering};
@@ -85,7 +85,10 @@ impl<K, A: Algorithm> Keyed<K, A> {
     /// What it has done so far, over all keys. An idle key has no room for counters of its own.
     pub fn stats(&self) -> Stats<A::Cost> {
         let mut totals = Stats::new();
-        self.shards.iter().for_each(|shard| totals.add(&shard.lock().stats));
+        for shard in self.shards.iter().map(|shard| shard.lock()) {
+            totals.grant(shard.granted);
+            totals.add(&shard.annex.stats);
+        }
         totals
     }
 
@@ -93,7 +96,7 @@ impl<K, A: Algorithm> Keyed<K, A> {
     pub fn close(&self) {
         for shard in &self.shards {
             let mut guard = shard.lock();
-            let Shard { special, stats, closed, .. } = &mut *guard;
+            let Annex { special, stats, closed } = &mut *guard.annex;
             *closed = true;
             let ledgers = special.entries.iter_mut().map(|(_, special)| &mut special.ledger);
             let bells =

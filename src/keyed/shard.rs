@@ -4,13 +4,23 @@ use hashbrown::HashTable;
 
 use crate::Stats;
 use crate::algorithm::rule::Rule;
+use crate::cost::Tokens;
 use crate::time::Nanos;
 use crate::wait::Ledger;
 
 /// A key is in at most one of the two tables.
+///
+/// With its lock this fills one cache line, so a plain key's call writes only that and its state.
 pub(super) struct Shard<K, R: Rule> {
     /// Keys that are only a state under the common rule.
     pub(super) plain: Table<(K, R::State)>,
+    /// Tokens granted without waiting. `annex.stats` counts all else.
+    pub(super) granted: R::Cost,
+    pub(super) annex: Box<Annex<K, R>>,
+}
+
+/// The part of a shard that a plain key's call does not write.
+pub(super) struct Annex<K, R: Rule> {
     /// Keys with waiters, a pause or a rule of their own.
     pub(super) special: Table<(K, Box<Special<R>>)>,
     pub(super) stats: Stats<R::Cost>,
@@ -41,7 +51,8 @@ impl<R: Rule> Special<R> {
 
 impl<K, R: Rule> Shard<K, R> {
     pub(super) fn new() -> Self {
-        Self { plain: Table::new(), special: Table::new(), stats: Stats::new(), closed: false }
+        let annex = Annex { special: Table::new(), stats: Stats::new(), closed: false };
+        Self { plain: Table::new(), granted: Tokens::zero(), annex: Box::new(annex) }
     }
 
     /// Looks at the next `slots` slots of each table, drops the keys that are as good as new at
@@ -49,7 +60,7 @@ impl<K, R: Rule> Shard<K, R> {
     pub(super) fn sweep(&mut self, common: &R, slots: usize, now: Nanos) -> usize {
         let plain = self.plain.sweep(slots, |(_, state)| common.is_fresh(state, now));
         plain
-            + self.special.sweep(slots, |(_, special)| {
+            + self.annex.special.sweep(slots, |(_, special)| {
                 // This ends a pause that has run out. With nobody waiting, it wakes nobody.
                 if special.ledger.waiting() == 0 {
                     special.ledger.advance(now);

@@ -3,6 +3,8 @@
 use std::hash::Hash;
 use std::sync::{Arc, LazyLock};
 
+use hashbrown::HashMap;
+use parking_lot::Mutex;
 use penstock::Keyed;
 
 use super::{AMPLE, DRAINING};
@@ -28,7 +30,7 @@ fn row<K: Clone + Hash + Eq + Send + Sync + 'static>(
         let mut random = fastrand::Rng::with_seed(keys);
         (0..PICKS).map(|_| key((random.f64().powi(skew) * keys as f64) as u64)).collect::<Vec<_>>()
     }));
-    let (ours, theirs) = (Arc::clone(&picks), picks);
+    let (ours, theirs) = (Arc::clone(&picks), Arc::clone(&picks));
     let penstock = move || {
         let keyed = Keyed::<K, _>::from(limit.bucket());
         (0..keys).for_each(|index| assert!(keyed.try_acquire(&key(index), 1).is_ok()));
@@ -39,13 +41,26 @@ fn row<K: Clone + Hash + Eq + Send + Sync + 'static>(
         (0..keys).for_each(|index| assert!(keyed.check_key(&key(index)).is_ok()));
         (keyed, theirs.to_vec())
     };
-    Row::new("keyed", name, threads)
+    let row = Row::new("keyed", name, threads)
         .with("penstock", penstock, |(keyed, picks), n| {
             ok(keyed.try_acquire(&picks[n as usize % PICKS], 1))
         })
         .with("governor", governor, |(keyed, picks), n| {
             ok(keyed.check_key(&picks[n as usize % PICKS]))
-        })
+        });
+    if threads > 1 {
+        return row;
+    }
+    let locked_map = move || {
+        (
+            Mutex::new((0..keys).map(|index| (key(index), 0_u64)).collect::<HashMap<_, _>>()),
+            picks.to_vec(),
+        )
+    };
+    row.with("locked map, no clock", locked_map, |(map, picks), n| {
+        map.lock().get_mut(&picks[n as usize % PICKS]).map(|calls| *calls += 1).is_some()
+    })
+    .baseline()
 }
 
 pub fn rows() -> Vec<Row> {
