@@ -19,6 +19,11 @@ impl<C: crate::Cost> Waiting<C> {
         Self(None)
     }
 
+    #[inline]
+    pub(super) fn is_in_line(&self) -> bool {
+        self.0.is_some()
+    }
+
     /// Carries on waiting, or else asks for `cost`. It allocates only to wait.
     #[inline(always)]
     pub(super) fn poll<A: Algorithm<Cost = C>>(
@@ -43,8 +48,8 @@ impl<C: crate::Cost> Waiting<C> {
     }
 }
 
-impl<C> fmt::Debug for Waiting<C> {
+impl<C: crate::Cost> fmt::Debug for Waiting<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Waiting").field(&self.0.is_some()).finish()
+        f.debug_tuple("Waiting").field(&self.is_in_line()).finish()
     }
 }

@@ -28,8 +28,17 @@ impl Waits {
 }
 
 impl<T, A: Algorithm<Cost = u64>> Throttled<T, A> {
-    /// Pays for a piece of `len` bytes. If the wait began with a longer buffer, it pays for more.
+    /// Pays for a write of `len` bytes if that needs no wait. This keeps the permit in registers.
     #[inline(always)]
+    fn pay_at_once(&mut self, len: usize) -> Option<Permit> {
+        if self.waits.0[Direction::Write as usize].is_in_line() {
+            return None;
+        }
+        let cost = self.piece(len, self.last_write_was_short);
+        self.throttle.try_acquire(cost as u64).ok()
+    }
+
+    /// Pays for a piece of `len` bytes. If the wait began with a longer buffer, it pays for more.
     fn poll_pay(
         &mut self,
         cx: &mut Context<'_>,
@@ -55,7 +64,10 @@ impl<T: AsyncWrite + Unpin, A: Algorithm<Cost = u64>> AsyncWrite for Throttled<T
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
         let this = self.get_mut();
-        let permit = ready!(this.poll_pay(cx, Direction::Write, buf.len()))?;
+        let permit = match this.pay_at_once(buf.len()) {
+            Some(permit) => permit,
+            None => ready!(this.poll_pay(cx, Direction::Write, buf.len()))?,
+        };
         let piece = &buf[..buf.len().min(permit.cost() as usize)];
         let poll = Pin::new(&mut this.inner).poll_write(cx, piece);
         match &poll {
