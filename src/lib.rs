@@ -89,6 +89,8 @@ pub use self::keyed::{AsKey, Keyed, KeyedBuilder};
 pub use self::permit::Permit;
 pub use self::queue::{Priority, Stats};
 pub use self::rate::{IntoRate, Rate};
+#[cfg(penstock_loom)]
+pub use self::sync::take_seat;
 pub use self::throttle::{Throttle, ThrottleBuilder, TokenBucket};
 #[cfg(any(feature = "tokio", feature = "async-io"))]
 pub use self::wait::Acquire;

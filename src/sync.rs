@@ -7,6 +7,15 @@ mod primitives {
     pub(crate) use std::hint::spin_loop;
     pub(crate) use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
+    /// This thread's number. Threads are numbered as they first ask.
+    #[inline]
+    pub(crate) fn seat() -> usize {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        // Relaxed: it is only a counter.
+        thread_local!(static SEAT: usize = NEXT.fetch_add(1, Ordering::Relaxed));
+        SEAT.with(|&seat| seat)
+    }
+
     /// Waits for a notification, or for `timeout` at most.
     pub(crate) fn wait<'a, T>(
         condvar: &Condvar,
@@ -39,6 +48,17 @@ mod primitives {
         }
     }
 
+    loom::thread_local!(static SEAT: std::cell::Cell<usize> = 0.into());
+
+    pub(crate) fn seat() -> usize {
+        SEAT.with(|seat| seat.get())
+    }
+
+    /// Gives this thread a number. Otherwise all threads have zero, and race for one tray.
+    pub fn take_seat(number: usize) {
+        SEAT.with(|seat| seat.set(number));
+    }
+
     /// A back-off only passes time, and loom has none.
     pub(crate) fn spin_loop() {}
 
@@ -52,4 +72,6 @@ mod primitives {
     }
 }
 
+#[cfg(penstock_loom)]
+pub use primitives::take_seat;
 pub(crate) use primitives::*;

@@ -2,13 +2,15 @@
 //!
 //! Only the holder of the lock sets them up, and only while nobody waits.
 //!
-//! | After | Tray | Signs |
+//! | After | Trays | Signs |
 //! | --- | --- | --- |
 //! | a grant | whole tokens, good for one tick | none |
 //! | a refusal | empty | when that cost will fit |
 //! | anything else | empty | none |
 //!
-//! The two are never up together, since a take from the tray would make a sign's hint too short.
+//! The two are never up together, since a take from a tray would make a sign's hint too short.
+
+use std::num::NonZero;
 
 use crossbeam_utils::CachePadded;
 
@@ -17,15 +19,18 @@ use crate::algorithm::rule::{COARSE_LAG, Verdict};
 use crate::sync::{self, AtomicU64, Ordering};
 use crate::time::Nanos;
 
+/// A thread has the tray at its number's remainder by this, so that few share a cache line.
+const TRAYS: usize = 8;
+
 /// A cost has the sign at its remainder by this, so that callers of mixed costs each keep theirs.
 const SIGNS: usize = 16;
 
-/// A caller that loses a race stays off the tray's cache line for this many spins, about a
+/// A caller that loses a race for a tray stays off its cache line for this many spins, about a
 /// microsecond, so the winner gets a run of takes. A dozen is too few between distant cores.
 const BACKOFF_SPINS: u32 = 64;
 
 pub(super) struct Front {
-    tray: CachePadded<Tray>,
+    trays: [CachePadded<Tray>; TRAYS],
     signs: CachePadded<[Sign; SIGNS]>,
 }
 
@@ -50,22 +55,32 @@ struct Tray {
 /// What the front has been given. The lock guards this, so `&mut` shows that the lock is held.
 #[derive(Debug, Default)]
 pub(super) struct Terms {
-    lent: u64,
+    /// What each stocked tray was lent. Zero while there is no loan.
+    share: u64,
     lent_at: Nanos,
+    /// One bit for each tray: during a loan those stocked, and after it those that were taken from.
+    in_use: u16,
     /// One bit for each sign that is up.
     posted: u16,
     serial: u32,
 }
 
+impl Terms {
+    #[inline]
+    pub(super) fn is_lending(&self) -> bool {
+        self.share > 0
+    }
+}
+
 impl Front {
     pub(super) fn new() -> Self {
-        Self { tray: CachePadded::default(), signs: CachePadded::default() }
+        Self { trays: Default::default(), signs: CachePadded::default() }
     }
 
-    /// Takes `cost` from the tray, and says when it was lent.
+    /// Takes `cost` from this thread's tray, and says when it was lent.
     #[inline(always)]
     pub(super) fn take(&self, cost: u64, coarse: Nanos) -> Option<Nanos> {
-        let tray = &*self.tray;
+        let tray = &*self.trays[sync::seat() % TRAYS];
         // Acquire: pairs with `lend`, so the tick and the time are those of this loan or a later one.
         let mut left = tray.left.load(Ordering::Acquire);
         // A cost of zero wraps and fails too: only the ledger knows whether it is closed.
@@ -108,26 +123,37 @@ impl Front {
         if now < turn { Verdict::not_before(turn, now) } else { Verdict::Undecided }
     }
 
+    /// Shares up to `tokens` evenly between this thread's tray and those that took from the last loan.
     #[inline]
     pub(super) fn lend(&self, terms: &mut Terms, tokens: u64, coarse: Nanos, now: Nanos) {
-        if tokens > 0 {
-            (terms.lent, terms.lent_at) = (tokens, now);
-            self.tray.tick.store(coarse, Ordering::Relaxed);
-            self.tray.lent_at.store(now, Ordering::Relaxed);
+        if tokens == 0 {
+            return;
+        }
+        let others = if tokens < TRAYS as u64 { 0 } else { terms.in_use };
+        terms.in_use = others | 1 << (sync::seat() % TRAYS);
+        (terms.share, terms.lent_at) = (tokens / u64::from(terms.in_use.count_ones()), now);
+        for index in ones(terms.in_use) {
+            let tray = &self.trays[index];
+            tray.tick.store(coarse, Ordering::Relaxed);
+            tray.lent_at.store(now, Ordering::Relaxed);
             // Release: publishes the two stores above.
-            self.tray.left.store(tokens, Ordering::Release);
+            tray.left.store(terms.share, Ordering::Release);
         }
     }
 
-    /// Empties the tray. If any tokens went, says how many and when they were lent.
+    /// Empties the trays. If any tokens went, says how many and when they were lent.
     #[inline]
     pub(super) fn recall(&self, terms: &mut Terms) -> Option<(u64, Nanos)> {
-        if terms.lent == 0 {
+        if !terms.is_lending() {
             return None;
         }
-        // Relaxed: a take lands before this exchange and is counted, or after it and fails.
-        let left = self.tray.left.swap(0, Ordering::Relaxed);
-        let taken = std::mem::take(&mut terms.lent) - left;
+        let (share, mut taken) = (std::mem::take(&mut terms.share), 0);
+        for index in ones(std::mem::take(&mut terms.in_use)) {
+            // Relaxed: a take lands before this exchange and is counted, or after it and fails.
+            let left = self.trays[index].left.swap(0, Ordering::Relaxed);
+            terms.in_use |= u16::from(left < share) << index;
+            taken += share - left;
+        }
         (taken > 0).then_some((taken, terms.lent_at))
     }
 
@@ -146,12 +172,21 @@ impl Front {
 
     #[inline]
     pub(super) fn take_down_signs(&self, terms: &mut Terms) {
-        while terms.posted != 0 {
+        for index in ones(std::mem::take(&mut terms.posted)) {
             // Relaxed: whoever learns of our change by any other way also sees this store.
-            self.signs[terms.posted.trailing_zeros() as usize].label.store(0, Ordering::Relaxed);
-            terms.posted &= terms.posted - 1;
+            self.signs[index].label.store(0, Ordering::Relaxed);
         }
     }
+}
+
+/// The positions of the bits that are set.
+#[inline]
+fn ones(mut bits: u16) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let index = NonZero::new(bits)?.trailing_zeros();
+        bits &= bits - 1;
+        Some(index as usize)
+    })
 }
 
 #[cold]

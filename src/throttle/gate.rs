@@ -58,6 +58,14 @@ impl<A: Algorithm> Throttle<A> {
     fn try_locked(&self, cost: A::Cost, tick: Option<Nanos>) -> Verdict {
         let mut locked = self.locked.lock();
         let Locked { ledger, terms } = &mut *locked;
+        // The last holder may have just stocked our tray. If each who queued behind it emptied the
+        // trays again, it would send all the others back to the lock.
+        if terms.is_lending()
+            && let (Some(tokens), Some(tick)) = (cost.single(), tick)
+            && let Some(lent_at) = self.front.take(tokens, tick)
+        {
+            return Verdict::Granted(lent_at);
+        }
         let now = self.recall(ledger, terms);
         // A tuple has no front. For a single limit, the front has had its chance at the coarse time.
         let coarse = cost.single().map_or_else(|| self.clock.coarse(), |_| None);
@@ -78,7 +86,7 @@ impl<A: Algorithm> Throttle<A> {
         verdict
     }
 
-    /// Empties the tray, and charges what went as late as it can have gone, which never favours the
+    /// Empties the trays, and charges what went as late as it can have gone, which never favours the
     /// callers. If any did, gives the time, read after the last of them.
     #[inline(always)]
     fn recall(&self, ledger: &mut Ledger<A::Rule>, terms: &mut Terms) -> Option<Nanos> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use penstock_loom::{AcquireError, ManualClock};
+use penstock_loom::{AcquireError, ManualClock, take_seat};
 
 use crate::{SECOND, empty, full, large_model, model, spawn};
 
@@ -36,6 +36,22 @@ fn tray_racing_the_lock_gives_each_token_once() {
         assert!(matches!(bucket.available(), 0 | 2));
         assert_ne!(bucket.try_acquire(1).is_ok(), other.join().unwrap());
         assert_eq!(bucket.stats().granted + bucket.available(), 3);
+    });
+}
+
+#[test]
+fn two_trays_together_give_each_token_once() {
+    large_model(|| {
+        let bucket = full(12, "1/s", &ManualClock::new());
+        for seat in [0, 0, 1] {
+            take_seat(seat);
+            bucket.try_acquire(1).unwrap();
+        }
+        // Each tray now holds four of the nine that are left.
+        let other = spawn(&bucket, |bucket| bucket.try_acquire(4).is_ok());
+        assert!(bucket.try_acquire(4).is_ok());
+        assert_ne!(bucket.try_acquire(2).is_ok(), other.join().unwrap());
+        assert_eq!(bucket.stats().granted + bucket.available(), 12);
     });
 }
 
