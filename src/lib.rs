@@ -72,6 +72,9 @@ mod wait;
 
 mod adapter;
 
+#[cfg(doctest)]
+mod manual;
+
 pub use self::adapter::io;
 #[cfg(feature = "reqwest")]
 pub use self::adapter::reqwest;

@@ -1,4 +1,4 @@
-//! Middleware for `reqwest`, through `reqwest-middleware`.
+//! Middleware for `reqwest`, through `reqwest-middleware`. Needs feature `reqwest`.
 //!
 //! An [`AcquireError`](crate::AcquireError) comes as `reqwest_middleware::Error::Middleware`. Add
 //! it after any middleware that retries, so that each try waits for its token.

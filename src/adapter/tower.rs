@@ -1,4 +1,4 @@
-//! A limit on a `tower` service.
+//! A limit on a `tower` service. Needs feature `tower`.
 //!
 //! ```
 //! use penstock::TokenBucket;

@@ -1,4 +1,4 @@
-//! Middleware for `ureq`.
+//! Middleware for `ureq`. Needs feature `ureq`.
 //!
 //! An [`AcquireError`](crate::AcquireError) comes as `ureq::Error::Other`.
 //!

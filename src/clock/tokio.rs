@@ -6,10 +6,10 @@ use ::tokio::time::Instant;
 use super::{Clock, Source};
 use crate::time::{self, Nanos};
 
-/// A clock that follows `tokio::time::pause` and `advance`, for tests. It starts at zero.
+/// A clock that follows `tokio::time::pause` and `advance`, for tests. Needs feature `tokio`.
 ///
-/// Make it inside the runtime that it should follow. It then reads that runtime's time from any
-/// thread.
+/// Make it inside the runtime that it should follow. It starts at zero, and reads that runtime's
+/// time from any thread.
 ///
 /// ```
 /// use penstock::algorithm::Bucket;

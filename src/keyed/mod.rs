@@ -130,7 +130,8 @@ impl<K: Hash + Eq, A: Algorithm> Keyed<K, A> {
         self.request(key, cost).timeout(timeout).wait()
     }
 
-    /// [`Throttle::acquire_async`](crate::Throttle::acquire_async) for `key`.
+    /// [`Throttle::acquire_async`](crate::Throttle::acquire_async) for `key`. Needs feature
+    /// `tokio` or `async-io`.
     #[cfg(any(feature = "tokio", feature = "async-io"))]
     #[inline]
     pub fn acquire_async<'a, Q: AsKey<K> + ?Sized>(

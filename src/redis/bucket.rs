@@ -110,8 +110,8 @@ impl Bucket {
     }
 }
 
-/// The same calls for tasks, inside a tokio runtime. Round trips run on its blocking pool, so they
-/// never block a worker. Each fails as its blocking twin does.
+/// The same calls for tasks, with feature `tokio`. Round trips run on the runtime's blocking pool,
+/// so they never block a worker. Each fails as its blocking twin does.
 ///
 /// ```no_run
 /// # async fn call(bucket: penstock::redis::Bucket) -> Result<(), penstock::redis::Error> {

@@ -1,4 +1,4 @@
-//! One token bucket across processes, on Redis or Valkey.
+//! One token bucket across processes, on Redis or Valkey. Needs feature `redis`.
 //!
 //! Each decision is made by one script, on the server's clock. A blocking acquire reserves its
 //! turn in one round trip and sleeps locally, so processes are served first come, first served,

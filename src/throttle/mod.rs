@@ -129,7 +129,8 @@ impl<A: Algorithm> Throttle<A> {
         self.request(cost).timeout(timeout).wait()
     }
 
-    /// As [`acquire`](Self::acquire), for a task. It waits in the same line as threads.
+    /// As [`acquire`](Self::acquire), for a task. It waits in the same line as threads. Needs
+    /// feature `tokio` or `async-io`.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]

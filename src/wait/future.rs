@@ -13,7 +13,8 @@ use crate::queue::{Step, Ticket};
 use crate::time::Nanos;
 use crate::{AcquireError, Permit};
 
-/// The future of `acquire_async` and of an awaited [`Request`].
+/// The future of `acquire_async` and of an awaited [`Request`]. Needs feature `tokio` or
+/// `async-io`.
 ///
 /// It joins the line when first polled, and its timeout starts then. It is safe to cancel: if it
 /// is dropped it leaves the line, and a grant that it has not yet seen is settled at cost zero.

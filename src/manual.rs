@@ -1,0 +1,23 @@
+//! Makes a doctest of each Rust snippet in the README and in `docs/`.
+
+macro_rules! pages {
+    ($($(#[$needs:meta])? $name:ident: $path:literal,)+) => {
+        $($(#[$needs])? #[doc = include_str!($path)] mod $name {})+
+    };
+}
+
+pages! {
+    readme: "../README.md",
+    #[cfg(all(feature = "reqwest", feature = "serde", feature = "ureq"))]
+    adapters: "../docs/adapters.md",
+    algorithms: "../docs/algorithms.md",
+    comparison: "../docs/comparison.md",
+    design: "../docs/design.md",
+    keys: "../docs/keys.md",
+    performance: "../docs/performance.md",
+    #[cfg(feature = "redis")]
+    redis: "../docs/redis.md",
+    #[cfg(feature = "tokio")]
+    testing: "../docs/testing.md",
+    upstream: "../docs/upstream.md",
+}
