@@ -124,6 +124,28 @@ fn refund_outlives_a_pause_and_a_new_rate() {
 }
 
 #[test]
+fn balance_too_fine_for_a_float_stays_exact_and_refundable() {
+    for (rate, interval) in [("1/h", secs(3_600)), ("1/day", secs(86_400))] {
+        let (bucket, clock) = full(1_000_000, "1/s");
+        let permit = bucket.try_acquire(400_000).unwrap();
+        clock.advance(ms(61_234));
+        bucket.set_rate(rate).unwrap();
+        assert_eq!(bucket.time_until(600_062), Ok(interval * 766 / 1_000));
+
+        bucket.lower_to(500_000);
+        bucket.pause_for(secs(1));
+        for left in (1..=1_000).rev() {
+            assert_eq!(bucket.time_until(500_001), Ok(interval + ms(left)));
+            clock.advance(ms(1));
+        }
+        assert_eq!(bucket.available(), 500_000);
+        bucket.settle(permit, 0);
+        bucket.try_acquire(900_000).unwrap();
+        assert_eq!(bucket.time_until(1), Ok(interval));
+    }
+}
+
+#[test]
 fn refund_wakes_whoever_now_fits_and_a_debt_delays_later_callers() {
     let (bucket, clock) = full(10, "1/s");
     let estimate = bucket.try_acquire(10).unwrap();

@@ -2,22 +2,17 @@
 //!
 //! Floats drift when a little refill is added on every call, so `(tokens, last_refill)` is an
 //! anchor: the balance is worked out from it each time, in whole *parts* of a token. A grant only
-//! subtracts from `tokens`. The anchor moves when the bucket is found full, or before a number
-//! stops being exact, so it also tells whether a refund has already come back as refill.
+//! subtracts from `tokens`. The anchor moves when the bucket is found full, so it also tells
+//! whether a refund has already come back as refill. Apart from that it moves only once in
+//! 2<sup>52</sup> tokens, to keep them exact.
 
 use super::algorithm;
+use super::balance::{Anchor, Balance};
 use super::rule::{Rule, Setting};
 use crate::permit::Moment;
 use crate::rate::{MAX_COUNT, checked_capacity};
 use crate::time::{self, Nanos};
 use crate::{ConfigError, IntoRate, Rate};
-
-#[derive(Clone, Copy, Debug)]
-pub struct Balance {
-    /// What was there at `last_refill`, less all that has been taken since. Often below zero.
-    tokens: f64,
-    last_refill: Nanos,
-}
 
 /// `count` tokens every `period` nanoseconds, in lowest terms, up to `capacity`.
 /// A token is `period` parts, and a nanosecond adds `count` of them.
@@ -32,7 +27,9 @@ impl Refill {
     /// The balance at `now` in parts, before it is capped.
     #[inline]
     fn level(&self, balance: &Balance, now: Nanos) -> i128 {
-        self.parts_of(balance.tokens) + self.refill(now.saturating_sub(balance.last_refill))
+        let Anchor { tokens, last_refill, parts } = balance.anchor();
+        let whole = i128::from(tokens as i64) * i128::from(self.period as i64);
+        whole + parts + self.refill(now.saturating_sub(last_refill))
     }
 
     /// When `cost` tokens will be there: now, or as soon as the deficit has been refilled.
@@ -43,15 +40,14 @@ impl Refill {
             return now;
         }
         let wait = time::saturate(divide(deficit - 1, self.count) + 1);
-        now.max(balance.last_refill).saturating_add(wait)
+        now.max(balance.last_refill()).saturating_add(wait)
     }
 
     /// Moves the anchor to `now` if the bucket is full. What flowed over is lost.
     #[inline]
     fn cap(&self, balance: &mut Balance, now: Nanos) {
         if self.is_fresh(balance, now) {
-            balance.tokens = self.capacity as i64 as f64;
-            balance.last_refill = balance.last_refill.max(now);
+            *balance = self.full(balance.last_refill().max(now));
         }
     }
 
@@ -62,23 +58,32 @@ impl Refill {
     pub(super) fn take_due(&self, balance: &mut Balance, needed: u64, cost: u64, due: Nanos) {
         let level = self.level(balance, due);
         if self.is_fresh(balance, due) && level - self.parts(needed) < self.refill(1) {
-            balance.last_refill = balance.last_refill.max(due);
+            self.cap(balance, due);
             self.set_level(balance, level - self.parts(cost), due);
         } else {
             self.take(balance, cost, due);
         }
     }
 
-    /// Makes `level` the balance at `now`, keeping the anchor if that is exact.
+    /// Makes `level` the balance at `now`. A debt stops at 2^64 tokens.
     #[cold]
     fn set_level(&self, balance: &mut Balance, level: i128, now: Nanos) {
-        let elapsed = now.saturating_sub(balance.last_refill);
-        balance.tokens =
-            self.exactly(level.saturating_sub(self.refill(elapsed))).unwrap_or_else(|| {
-                let rest = elapsed % self.period;
-                balance.last_refill += elapsed - rest;
-                self.at_most(level.saturating_sub(self.refill(rest)))
-            });
+        let (period, mut last_refill) = (self.parts(1), balance.last_refill());
+        let elapsed = now.saturating_sub(last_refill);
+        let mut parts = level.max(-(period << 64)) - self.refill(elapsed);
+        if parts <= LOWEST as i128 * period {
+            let whole_periods = elapsed - elapsed % self.period;
+            last_refill += whole_periods;
+            parts += self.refill(whole_periods);
+        }
+        let tokens = parts.div_euclid(period).max(LOWEST as i128);
+        parts -= tokens * period;
+        *balance = Balance::new(Anchor { tokens: tokens as f64, last_refill, parts });
+    }
+
+    #[inline]
+    fn full(&self, last_refill: Nanos) -> Balance {
+        Balance::new(Anchor { tokens: self.capacity as i64 as f64, last_refill, parts: 0 })
     }
 
     pub(super) fn new(capacity: u64, rate: Rate) -> Self {
@@ -94,35 +99,6 @@ impl Refill {
     #[inline]
     fn parts(&self, tokens: u64) -> i128 {
         i128::from(tokens) * i128::from(self.period)
-    }
-
-    /// `tokens` is whole, unless a pause, a change or a waiter's sliver left a fraction in it.
-    #[inline]
-    fn parts_of(&self, tokens: f64) -> i128 {
-        #[cold]
-        fn fractional(tokens: f64, period: u64) -> i128 {
-            tokens as i128 * i128::from(period) + (tokens.fract() * period as f64).round() as i128
-        }
-        match tokens as i64 {
-            whole if whole as f64 == tokens => i128::from(whole) * i128::from(self.period as i64),
-            _ => fractional(tokens, self.period),
-        }
-    }
-
-    /// `parts` as tokens, rounded down. A debt stops at 2^64 tokens.
-    fn at_most(&self, parts: i128) -> f64 {
-        let period = i128::from(self.period);
-        let parts = parts.max(-(period << 64));
-        let mut tokens = (parts / period) as f64 + (parts % period) as f64 / period as f64;
-        while self.parts_of(tokens) > parts {
-            tokens = tokens.next_down();
-        }
-        tokens
-    }
-
-    fn exactly(&self, parts: i128) -> Option<f64> {
-        Some(self.at_most(parts))
-            .filter(|&tokens| tokens > LOWEST && self.parts_of(tokens) == parts)
     }
 }
 
@@ -143,7 +119,7 @@ impl Rule for Refill {
     type State = Balance;
 
     fn fresh(&self) -> Balance {
-        Balance { tokens: self.capacity as f64, last_refill: 0 }
+        self.full(0)
     }
 
     #[inline]
@@ -169,11 +145,13 @@ impl Rule for Refill {
     #[inline]
     fn take(&self, balance: &mut Balance, cost: u64, now: Nanos) {
         self.cap(balance, now);
-        let left = balance.tokens - cost as i64 as f64;
+        let tokens = balance.tokens_mut();
+        let left = *tokens - cost as i64 as f64;
         if cost <= MAX_COUNT && left > LOWEST {
-            balance.tokens = left;
+            *tokens = left;
         } else {
-            self.set_level(balance, self.level(balance, now) - self.parts(cost), now);
+            let level = self.level(balance, now).saturating_sub(self.parts(cost));
+            self.set_level(balance, level, now);
         }
     }
 
@@ -182,12 +160,15 @@ impl Rule for Refill {
     }
 
     fn refund(&self, balance: &mut Balance, tokens: u64, granted: Moment, now: Nanos) {
-        if granted.due < balance.last_refill || self.is_fresh(balance, now) {
+        if granted.due < balance.last_refill() || self.is_fresh(balance, now) {
             return;
         }
         let level = self.level(balance, now) + self.parts(tokens);
-        if level < self.parts(self.capacity) && tokens <= MAX_COUNT && balance.tokens > LOWEST {
-            balance.tokens += tokens as f64;
+        if level < self.parts(self.capacity)
+            && tokens <= MAX_COUNT
+            && *balance.tokens_mut() > LOWEST
+        {
+            *balance.tokens_mut() += tokens as f64;
         } else {
             self.set_level(balance, level.min(self.parts(self.capacity)), now);
         }
@@ -202,15 +183,12 @@ impl Rule for Refill {
 
     fn skip(&self, balance: &mut Balance, from: Nanos, to: Nanos) {
         self.cap(balance, from);
-        match self.exactly(self.parts_of(balance.tokens) - self.refill(to - from)) {
-            Some(tokens) => balance.tokens = tokens,
-            None => balance.last_refill = balance.last_refill.saturating_add(to - from),
-        }
+        self.set_level(balance, self.level(balance, from), to);
     }
 
     #[inline]
     fn indifferent(&self, balance: &Balance, from: Nanos, to: Nanos) -> Option<Nanos> {
-        (!self.is_fresh(balance, to)).then_some(from.max(balance.last_refill))
+        (!self.is_fresh(balance, to)).then_some(from.max(balance.last_refill()))
     }
 
     /// 100 µs of refill, and at most an eighth of the bucket.

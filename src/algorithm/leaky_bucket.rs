@@ -1,7 +1,8 @@
 //! The leaky bucket: a token bucket that holds nothing and grants on credit.
 
 use super::algorithm;
-use super::bucket::{Balance, Refill};
+use super::balance::Balance;
+use super::bucket::Refill;
 use super::rule::{Rule, Setting};
 use crate::permit::Moment;
 use crate::time::Nanos;

@@ -12,6 +12,7 @@
 //! | N per period, estimated from two counters | [`SlidingCounter`] |
 //! | several of these at once | a tuple of two to four |
 
+mod balance;
 mod bucket;
 mod fixed_window;
 mod leaky_bucket;
