@@ -11,19 +11,20 @@ use crate::{AcquireError, ConfigError};
 impl<R: Rule, H: Clone> Ledger<R, H> {
     pub(crate) fn settle(&mut self, permit: &Permit<R::Cost>, actual: R::Cost) {
         self.account.settle(permit, actual);
-        self.account_changed();
+        let is_refund = actual.minus(permit.cost).is_zero();
+        self.account_changed(if is_refund { Trust::Rough } else { Trust::Guess });
     }
 
     pub(crate) fn lower_to(&mut self, remaining: R::Cost) {
         let account = &mut self.account;
         account.rule.lower_to(&mut account.state, remaining, account.now);
-        self.account_changed();
+        self.account_changed(Trust::Guess);
     }
 
     pub(crate) fn pause_for(&mut self, span: Nanos) {
         let account = &mut self.account;
         account.paused_until = account.paused_until.max(account.now.saturating_add(span));
-        self.account_changed();
+        self.account_changed(Trust::Guess);
     }
 
     pub(crate) fn resume(&mut self) {
@@ -62,14 +63,14 @@ impl<R: Rule, H: Clone> Ledger<R, H> {
 
     /// If turns moved earlier, the head is woken, and each grant wakes the next. If they moved
     /// later nobody is: whoever wakes early sleeps again.
-    fn account_changed(&mut self) {
-        self.forecast.doubt(Trust::Guess);
+    fn account_changed(&mut self, trust: Trust) {
+        self.forecast.doubt(trust);
         self.serve(self.account.now);
     }
 
     /// Every alarm may be far too late now, so everyone is woken to set a new one.
     fn plan_again(&mut self) {
-        self.account_changed();
+        self.account_changed(Trust::Guess);
         self.forecast.refresh(&self.account, &mut self.line, Trust::Exact);
         self.to_wake.extend(self.line.iter_mut().map(|(_, waiter)| waiter.handle.clone()));
     }

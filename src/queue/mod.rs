@@ -121,7 +121,11 @@ impl<R: Rule, H: Clone> Ledger<R, H> {
                         Moment { due: turn.max(now.saturating_sub(MAX_BACKDATING)), real: now }
                     }
                 };
-                if granted.due != planned {
+                let Account { rule, state, .. } = &self.account;
+                if granted.due > turn && rule.indifferent(state, turn, now).is_none() {
+                    // The stall has cost tokens, so every later turn has moved.
+                    self.forecast.doubt(Trust::Guess);
+                } else if granted.due != planned {
                     self.forecast.doubt(Trust::Rough);
                 }
                 self.account.now = granted.due;

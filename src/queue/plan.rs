@@ -41,9 +41,9 @@ impl<R: Rule> Plan<R> {
 /// How far a forecast can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Trust {
-    /// The account has changed, or someone went in ahead of others.
+    /// Turns may be too early: after a debt, a change or a stall, or if someone went in ahead.
     Guess,
-    /// Waiters have left, so turns may be too late, or one was served late.
+    /// Turns may be too late: after a refund, or if waiters have left.
     Rough,
     Exact,
 }

@@ -3,6 +3,8 @@
 mod oracle;
 mod scripts;
 
+use std::time::Duration;
+
 use super::{Ask, Ledger, Options, Step, Ticket};
 use crate::algorithm::rule::Rule;
 use crate::algorithm::{Algorithm, Bucket, SlidingLog};
@@ -43,6 +45,14 @@ fn long_stall_is_not_followed_by_a_flood() {
     let (mut ledger, _) = line_on(Bucket::new(1, "1000/s").unwrap(), 100);
     ledger.advance(SECOND);
     assert_eq!(ledger.waiting(), 100 - 3, "the capacity and 2 ms of refill");
+}
+
+#[test]
+fn hint_counts_what_a_stall_has_cost() {
+    let (mut ledger, _) = line_on(Bucket::new(1, "1/s").unwrap(), 1_000);
+    ledger.advance(100 * SECOND);
+    let hint = ledger.try_take(1).unwrap_err().retry_after();
+    assert_eq!(hint, Some(Duration::from_millis(999_998)));
 }
 
 #[test]
