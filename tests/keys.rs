@@ -13,7 +13,7 @@ use penstock::algorithm::{
     Algorithm, Bucket, FixedWindow, LeakyBucket, SlidingCounter, SlidingLog,
 };
 use penstock::{AcquireError, Keyed, KeyedBuilder, ManualClock, Throttle};
-use support::{hint, ms, secs, spawn};
+use support::{NANO, hint, ms, secs, spawn};
 
 fn on_manual<K, A: Algorithm>(builder: KeyedBuilder<K, A>) -> (Arc<Keyed<K, A>>, ManualClock) {
     let clock = ManualClock::new();
@@ -69,6 +69,27 @@ fn live_key_is_never_forgotten_to_make_room() {
         clock.advance(secs(1));
         (0..max_keys.div_ceil(2)).for_each(|key| assert!(keyed.try_acquire(&!key, 1).is_ok()));
     }
+}
+
+#[test]
+fn small_limiter_finds_its_only_idle_key() {
+    for max_keys in [1, 64, 127, 500, 1_000] {
+        let (keyed, clock) = on_manual(one_a_second().max_keys(max_keys));
+        for key in 0..3 * max_keys {
+            assert!(keyed.try_acquire(&key, 1).is_ok(), "key {key} of {max_keys}");
+            clock.advance(secs(1) / max_keys as u32 + NANO);
+        }
+    }
+}
+
+#[test]
+fn request_that_can_take_nothing_needs_no_room() {
+    let large = |key: &u8| (*key == 9).then(|| Bucket::new(5, "1/s").unwrap());
+    let (keyed, _) = on_manual(one_a_second().per_key(large).max_keys(1));
+    keyed.try_acquire(&0, 1).unwrap();
+    assert!(keyed.try_acquire(&1, 0).is_ok() && keyed.acquire(&1, 0, None).is_ok());
+    assert!(matches!(keyed.acquire(&1, 2, None), Err(AcquireError::ExceedsCapacity { .. })));
+    assert_eq!((keyed.try_acquire(&9, 2), keyed.len()), (Err(AcquireError::TooManyKeys), 1));
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::sync::{AtomicUsize, Mutex};
 const DEFAULT_MAX_KEYS: usize = 4_000_000;
 const MAX_SHARDS: usize = 64;
 
-/// A small limiter gets few shards, so that one bounded sweep sees all of its keys.
+/// A small limiter gets few shards, so that it costs little memory.
 const MIN_KEYS_PER_SHARD: usize = 64;
 
 /// Sets up a [`Keyed`]. From [`Keyed::builder`].
@@ -97,7 +97,6 @@ impl<K, A: Algorithm> KeyedBuilder<K, A> {
             clock,
             max_keys,
             len: AtomicUsize::new(0).into(),
-            next_sweep: AtomicUsize::new(0),
         }
     }
 }

@@ -20,9 +20,8 @@ use crate::{AcquireError, Clock, Stats};
 /// Each new key pays for a look at this many slots. Idle keys then fill about one in 16.
 const SLOTS_PER_INSERT: usize = 8;
 
-/// At `max_keys`, a new key looks at this many slots in each of this many shards.
-const SLOTS_WHEN_FULL: usize = 128;
-const SHARDS_WHEN_FULL: usize = 4;
+/// At `max_keys`, a new key looks at this many slots. That is all of them up to 1,000 keys.
+const SLOTS_WHEN_FULL: usize = 4_096;
 
 /// A borrowed form of the key `K`, as `HashMap::get` takes: `str` for `String`, or `K` itself.
 /// It is copied only when the key is new.
@@ -72,17 +71,27 @@ impl<K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Gate for Key<'_, K, A, Q> {
 
     /// A debt, a pause or a new limit must not be lost, so it adds its key beyond `max_keys`.
     fn with<T>(self, action: impl FnOnce(&mut Ledger<A::Rule>) -> T) -> T {
-        self.visit(self.hold(self.lock(), usize::MAX).expect("there is always room"), action)
+        self.visit(self.hold(self.lock(), |_| false).expect("there is always room"), action)
     }
 
-    fn admit<T>(self, action: impl FnOnce(&mut Ledger<A::Rule>) -> T) -> Result<T, AcquireError> {
-        let hold = || self.hold(self.lock(), self.keyed.max_keys);
+    fn admit<T>(
+        self,
+        cost: A::Cost,
+        action: impl FnOnce(&mut Ledger<A::Rule>) -> T,
+    ) -> Result<T, AcquireError> {
+        let hold = || self.hold(self.lock(), |rule| leaves_a_key(rule, cost));
         let held = hold().or_else(|| {
-            self.keyed.sweep_for_room();
+            self.keyed.sweep_for_room(self.shard());
             hold()
         });
         Ok(self.visit(held.ok_or(AcquireError::TooManyKeys)?, action))
     }
+}
+
+/// A request that can take nothing leaves no key behind, and so needs no room.
+#[inline]
+fn leaves_a_key<R: Rule>(rule: &R, cost: R::Cost) -> bool {
+    !cost.is_zero() && cost.within(rule.capacity()).is_ok()
 }
 
 /// A locked shard that holds the key.
@@ -97,10 +106,15 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
         Self { keyed, key, hash: keyed.hasher.hash_one(key) }
     }
 
+    /// The tables use the lowest bits of the hash and the top seven.
+    #[inline]
+    fn shard(self) -> usize {
+        (self.hash >> 40) as usize
+    }
+
     #[inline]
     fn lock(self) -> Guard<'a, K, A> {
-        // The tables use the lowest bits of the hash and the top seven.
-        self.keyed.shard((self.hash >> 40) as usize)
+        self.keyed.shard(self.shard())
     }
 
     #[inline]
@@ -135,11 +149,10 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
 
     #[inline(never)]
     fn decide_new(self, shard: Guard<'a, K, A>, cost: A::Cost) -> Verdict {
-        // A request that will take nothing leaves no key behind.
-        if cost.is_zero() || cost.within(self.keyed.rule.capacity()).is_err() {
+        if !leaves_a_key(&self.keyed.rule, cost) {
             return Verdict::Undecided;
         }
-        let held = self.add(shard, self.keyed.max_keys);
+        let held = self.add(shard, |_| true);
         held.and_then(|mut held| self.decide(&mut held.shard, cost)).unwrap_or(Verdict::Undecided)
     }
 
@@ -148,17 +161,25 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
             || shard.annex.special.entries.find(self.hash, self.is_ours()).is_some()
     }
 
-    /// Finds the key or adds it. `None` if there are `max_keys` others.
-    fn hold(self, shard: Guard<'a, K, A>, max_keys: usize) -> Option<Held<'a, K, A>> {
+    /// Finds the key or adds it. `None` if under its rule it `needs_room`, and there is none.
+    fn hold(
+        self,
+        shard: Guard<'a, K, A>,
+        needs_room: impl Fn(&A::Rule) -> bool,
+    ) -> Option<Held<'a, K, A>> {
         if self.is_in(&shard) {
             Some(Held { shard, is_new: false })
         } else {
-            self.add(shard, max_keys)
+            self.add(shard, needs_room)
         }
     }
 
     #[inline]
-    fn add(self, mut shard: Guard<'a, K, A>, max_keys: usize) -> Option<Held<'a, K, A>> {
+    fn add(
+        self,
+        mut shard: Guard<'a, K, A>,
+        needs_room: impl Fn(&A::Rule) -> bool,
+    ) -> Option<Held<'a, K, A>> {
         let keyed = self.keyed;
         let (key, mut rule) = (self.key.to_owned(), keyed.rule);
         if let Some(per_key) = &keyed.per_key {
@@ -176,7 +197,8 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
         let now = keyed.clock.coarse().unwrap_or_else(|| keyed.clock.now());
         let dropped = shard.sweep(&keyed.rule, SLOTS_PER_INSERT, now);
         // A closed limiter must get as far as saying so.
-        if !keyed.count_new_key(dropped, if shard.annex.closed { usize::MAX } else { max_keys }) {
+        let is_bounded = needs_room(&rule) && !shard.annex.closed;
+        if !keyed.count_new_key(dropped, if is_bounded { keyed.max_keys } else { usize::MAX }) {
             return None;
         }
         if rule == keyed.rule {
@@ -235,7 +257,7 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
     }
 }
 
-// `len` and `next_sweep` are only counters and publish nothing, so all access to them is relaxed.
+// `len` is only a counter and publishes nothing, so all access to it is relaxed.
 impl<K, A: Algorithm> Keyed<K, A> {
     #[inline]
     fn shard(&self, index: usize) -> Guard<'_, K, A> {
@@ -278,13 +300,11 @@ impl<K, A: Algorithm> Keyed<K, A> {
         self.len.fetch_sub(dropped, Ordering::Relaxed);
     }
 
-    /// Looks for idle keys in a few shards, taking them in rotation. Call with no lock held.
+    /// Looks for an idle key in each shard from `first` on. Call with no lock held.
     #[cold]
-    fn sweep_for_room(&self) {
-        let first = self.next_sweep.fetch_add(SHARDS_WHEN_FULL, Ordering::Relaxed);
-        for step in 0..SHARDS_WHEN_FULL.min(self.shards.len()) {
-            let mut shard = self.shard(first.wrapping_add(step));
-            self.uncount(shard.sweep(&self.rule, SLOTS_WHEN_FULL, self.clock.now()));
-        }
+    fn sweep_for_room(&self, first: usize) {
+        let (shards, now) = (self.shards.len(), self.clock.now());
+        let sweep = |index| self.shard(index).sweep(&self.rule, SLOTS_WHEN_FULL / shards, now);
+        self.uncount((first..first + shards).map(sweep).find(|&dropped| dropped > 0).unwrap_or(0));
     }
 }

@@ -55,8 +55,6 @@ pub struct Keyed<K, A: Algorithm> {
     max_keys: usize,
     /// Keys in all shards.
     len: CachePadded<AtomicUsize>,
-    /// The shard at which the next sweep for room starts.
-    next_sweep: AtomicUsize,
 }
 
 impl<K, A: Algorithm> From<A> for Keyed<K, A> {

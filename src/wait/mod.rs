@@ -33,9 +33,10 @@ pub trait Gate: Copy + Unpin {
     /// Locks the ledger, brings it up to date and runs `action`. Then wakes whom that calls for.
     fn with<T>(self, action: impl FnOnce(&mut Ledger<Self::Rule>) -> T) -> T;
 
-    /// As [`with`](Self::with), for a new request, for which there may be no room.
+    /// As [`with`](Self::with), for a new request of `cost`, for which there may be no room.
     fn admit<T>(
         self,
+        _cost: Self::Cost,
         action: impl FnOnce(&mut Ledger<Self::Rule>) -> T,
     ) -> Result<T, AcquireError> {
         Ok(self.with(action))
@@ -45,7 +46,7 @@ pub trait Gate: Copy + Unpin {
     fn try_take(self, cost: Self::Cost) -> Outcome<Self::Cost> {
         match self.try_quickly(cost).outcome(cost) {
             Some(outcome) => outcome,
-            None => aside(move || self.admit(|ledger| ledger.try_take(cost))?),
+            None => aside(move || self.admit(cost, |ledger| ledger.try_take(cost))?),
         }
     }
 

@@ -110,7 +110,7 @@ impl<G: Gate> Request<G> {
         if let Some(deadline) = self.deadline {
             ask.timeout = ask.timeout.min(time::nanos(self.gate.clock().time_left(deadline)));
         }
-        let joined = self.gate.admit(|ledger| ledger.join(ask, bell));
+        let joined = self.gate.admit(ask.cost, |ledger| ledger.join(ask, bell));
         joined.unwrap_or_else(|error| Step::Done(Err(error)))
     }
 }
