@@ -11,19 +11,21 @@ local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
 
 -- The balance is `tokens` plus the refill since `anchor`. Nothing is granted before `at`, which is
--- later than now during a pause, or if the server's clock has stepped back.
+-- later than now during a pause, or if the server's clock has stepped back. `turn` is the last one
+-- that was given out.
 local limit = { ARGV[1] + 0, ARGV[2] + 0, ARGV[3] + 0 }
 local capacity, count, period = limit[1], limit[2], limit[3]
-local tokens, anchor, at, last_full, expires = capacity, now, now, now, 0
+local tokens, anchor, at, turn, last_full, expires = capacity, now, now, 0, now, 0
 
 local stored = redis.call('GET', KEYS[1])
 if stored then
-  local a, b, c, d, e, f, g, h = stored:match('^1 (%d+) (%d+) (%d+) (%-?%d+) (%-?%d+) (%d+) (%d+) (%d+)$')
+  local a, b, c, d, e, f, g, h, i =
+    stored:match('^1 (%d+) (%d+) (%d+) (%-?%d+) (%-?%d+) (%d+) (%d+) (%d+) (%d+)$')
   if not a then
     return redis.error_reply('FORMAT the key holds no bucket of format version 1')
   end
   capacity, count, period, tokens, anchor = a + 0, b + 0, c + 0, d + 0, e + 0
-  at, last_full, expires = max(f + 0, now), g + 0, h + 0
+  at, turn, last_full, expires = max(f + 0, now), g + 0, h + 0, i + 0
 end
 
 -- x * top / bottom, split so that the product stays exact in a double.
@@ -31,21 +33,21 @@ local function scale(x, top, bottom, round)
   local rest = fmod(x, bottom)
   return (x - rest) / bottom * top + round(rest * top / bottom)
 end
-local function balance() return tokens + scale(at - anchor, count, period, floor) end
+local function balance(when) return tokens + scale(when - anchor, count, period, floor) end
 local function due(cost) return min(anchor + scale(cost - tokens, period, count, ceil), now + LONGEST) end
 local function cap()
-  if balance() >= capacity then tokens, anchor, last_full = capacity, at, max(last_full, now) end
+  if balance(at) >= capacity then tokens, anchor, last_full = capacity, at, max(last_full, now) end
 end
 
 -- The last caller's limit governed the past, and this caller's governs from here on.
 cap()
 local changed = capacity ~= limit[1] or count ~= limit[2] or period ~= limit[3]
 if count ~= limit[2] or period ~= limit[3] then
-  local whole = max(balance(), 0)
-  local since = at - due(whole)
-  -- A fraction of a token carries over. Reserved turns keep their times.
-  if since > 0 then since = floor(since * count / period * limit[3] / limit[2]) end
-  tokens, anchor = whole, at - since
+  -- Reserved turns keep their times. A debt beyond them and a fraction of a token carry over.
+  local from = max(at, turn)
+  local whole = from > at and min(balance(from), 0) or balance(from)
+  local since = floor(max(from - due(whole), 0) * count / period * limit[3] / limit[2])
+  tokens, anchor = whole, from - since
 end
 capacity, count, period = limit[1], limit[2], limit[3]
 if changed then cap() end
@@ -58,14 +60,14 @@ for i = 4, #ARGV, 3 do
     if verb == 'peek' or wait > ARGV[i + 2] + 0 then
       wait = -wait
     else
-      tokens, changed = tokens - amount, true
-      if amount == capacity then last_full = now + wait end
+      tokens, turn, changed = tokens - amount, now + wait, true
+      if amount == capacity then last_full = turn end
     end
   elseif verb == 'owe' then
     tokens, changed = max(tokens - amount, LOWEST), true
   elseif verb == 'refund' then
     -- Below zero, turns are reserved, and a refund would give one of them out twice.
-    if ARGV[i + 2] + 0 >= last_full and balance() >= 0 and balance() < capacity then
+    if ARGV[i + 2] + 0 >= last_full and balance(at) >= 0 and balance(at) < capacity then
       tokens, changed = tokens + amount, true
       cap()
     end
@@ -79,7 +81,8 @@ if changed then
   local periods = max(floor((at - anchor) / period), 0)
   tokens, anchor = tokens + periods * count, anchor + periods * period
   expires = max(expires, floor(max(at, due(capacity)) / 1000) + 1)
-  local state = ('1 %d %d %d %d %d %d %d %d'):format(capacity, count, period, tokens, anchor, at, last_full, expires)
+  local state = ('1' .. (' %d'):rep(9))
+    :format(capacity, count, period, tokens, anchor, at, turn, last_full, expires)
   redis.call('SET', KEYS[1], state, 'PXAT', ('%d'):format(expires))
 end
 return replies

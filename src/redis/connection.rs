@@ -107,7 +107,10 @@ impl ConnectionLike for Node {
         }
         // The script may have run, and a refund must not run twice. Ending the trip keeps the
         // cluster client from resending it. A redirect is an answer, not an error, and is followed.
-        self.armed(None)?.req_command(command).inspect_err(|error| TRIP.set(Err(error.clone())))
+        let answer = self.armed(None)?.req_command(command);
+        // The socket's timeout is for each read, so an answer that came in pieces may be too late.
+        let answer = answer.and_then(|answer| time_left(None).and(Ok(answer)));
+        answer.inspect_err(|error| TRIP.set(Err(error.clone())))
     }
 
     fn req_packed_command(&mut self, packed: &[u8]) -> RedisResult<Value> {

@@ -1,7 +1,7 @@
 //! Holds `bucket.lua` to the local bucket, on scripted times.
 
 #[path = "../../tests/support/servers.rs"]
-mod servers;
+pub(super) mod servers;
 
 use std::time::{Duration, Instant};
 
@@ -176,6 +176,26 @@ fn hosts_that_disagree_on_the_limit_mint_no_token() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn new_rate_keeps_reserved_turns_and_reprices_a_debt() {
+    let server = Redis::start();
+    let cases = [
+        ("1000/s", "1/s", 0, 1_001_000),
+        ("1000/s", "1/s", 10, 1_001_010),
+        ("1/s", "1000/s", 0, 1_001),
+        ("1/s", "1000/s", 10, 11_001),
+    ];
+    for (old, new, reserved, millis) in cases {
+        let mut pair = Pair::new(&server, 10, old);
+        pair.take(10, Duration::ZERO);
+        pair.take(reserved, Duration::MAX);
+        pair.send(Verb::Owe { tokens: 1_000 });
+        pair.shared = pair.store.bucket("bucket", 10, new).unwrap();
+        assert_eq!(pair.take(1, Duration::MAX).wait.as_millis(), millis, "{old} to {new}");
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn refund_is_dropped_while_a_turn_is_reserved() {
     let server = Redis::start();
     let pair = Pair::new(&server, 10, "1/s");
@@ -191,7 +211,8 @@ fn state_of_format_1_opens_whole() {
     let server = Redis::start();
     let mut pair = Pair::new(&server, 20, "10/s");
     // Three tokens at the start, and a pause of two seconds.
-    let state = "1 20 1 100000 3 4102444802000000 4102444802000000 4102444799000000 4102444803701";
+    let state = "1 20 1 100000 3 4102444802000000 4102444802000000 4102444800000000 \
+                 4102444799000000 4102444803701";
     server.say(&format!("SET bucket '{state}' PXAT 4102444803701"));
     assert_eq!(pair.send(Verb::Peek { cost: 4 }).wait, Duration::from_millis(2_100));
     pair.send(Verb::Refund { tokens: 5, granted: START - 1_000_001 });

@@ -1,6 +1,6 @@
 //! A store that is down, slow or restarted.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
@@ -84,28 +84,79 @@ fn server_killed_under_load_grants_nothing_until_it_is_back() {
     });
 }
 
+/// The URL of a relay to `server`. `forward` is given each request and its answer, and passes the
+/// answer on to the client or hangs up.
+fn relay(
+    server: &Redis,
+    forward: impl Fn(&str, &[u8], &mut TcpStream) -> io::Result<()> + Send + Sync + 'static,
+) -> String {
+    let (listener, port) = (TcpListener::bind("127.0.0.1:0").unwrap(), server.port);
+    let url = format!("redis://{}", listener.local_addr().unwrap());
+    let serve = move |mut client: TcpStream| -> io::Result<()> {
+        let (mut server, mut buf) = (TcpStream::connect(("127.0.0.1", port))?, [0; 8192]);
+        while let len @ 1.. = client.read(&mut buf)? {
+            let request = String::from_utf8_lossy(&buf[..len]).into_owned();
+            server.write_all(&buf[..len])?;
+            let len = server.read(&mut buf)?;
+            forward(&request, &buf[..len], &mut client)?;
+        }
+        Ok(())
+    };
+    thread::spawn(move || {
+        listener.incoming().take(3).for_each(|client| _ = client.and_then(&serve))
+    });
+    url
+}
+
 #[test]
 #[ignore = "needs redis-server"]
 fn refund_whose_answer_is_lost_is_not_sent_again() {
-    /// Passes requests on, and hangs up on a refund once the server has run it.
-    fn relay(mut client: TcpStream, port: u16) {
-        let (mut server, mut buf) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), [0; 8192]);
-        while let Ok(len @ 1..) = client.read(&mut buf) {
-            let is_refund = buf[..len].windows(8).any(|part| part == b"\nrefund\r");
-            server.write_all(&buf[..len]).unwrap();
-            let len = server.read(&mut buf).unwrap();
-            if is_refund {
-                return;
-            }
-            client.write_all(&buf[..len]).unwrap();
-        }
-    }
-
-    let (server, listener) = (Redis::start(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let (url, port) = (format!("redis://{}", listener.local_addr().unwrap()), server.port);
-    thread::spawn(move || listener.incoming().take(3).for_each(|c| relay(c.unwrap(), port)));
+    let server = Redis::start();
+    let url = relay(&server, |request, answer, client| match request.contains("\nrefund\r") {
+        true => Err(io::ErrorKind::ConnectionAborted.into()),
+        false => client.write_all(answer),
+    });
     let bucket = patient(Store::builder(url)).bucket("api", 10, "1/h").unwrap();
     let permit = bucket.try_acquire(9).unwrap();
     failure(bucket.settle(permit, 7));
     assert_about(hint(bucket.try_acquire(4)), HOUR);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn answer_that_trickles_in_too_late_is_no_grant() {
+    let server = Redis::start();
+    let url = relay(&server, |_, answer, client| match answer.starts_with(b"*") {
+        true => answer.chunks(4).try_for_each(|piece| {
+            thread::sleep(ms(200));
+            client.write_all(piece)
+        }),
+        false => client.write_all(answer),
+    });
+    let bucket = Store::connect(url).unwrap().bucket("api", 10, "1/h").unwrap();
+    assert!(failure(bucket.try_acquire(1)).ends_with("within 1s"));
+}
+
+#[cfg(feature = "tokio")]
+#[test]
+#[ignore = "needs redis-server"]
+fn runtime_that_cannot_send_holds_up_no_thread() {
+    use futures_lite::future::{block_on, poll_once};
+
+    let server = Redis::start();
+    let bucket = connect(&server).bucket("api", 10, "1/h").unwrap();
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_time().max_blocking_threads(1).build().unwrap();
+    let (release, held) = std::sync::mpsc::channel::<()>();
+    runtime.spawn_blocking(move || held.recv());
+
+    let mut task = Box::pin(bucket.acquire_async(1, None));
+    assert!(runtime.block_on(poll_once(&mut task)).is_none());
+    bucket.try_acquire(1).unwrap();
+    runtime.block_on(task).unwrap();
+
+    let handle = runtime.handle().clone();
+    drop((release, runtime));
+    let _inside = handle.enter();
+    assert!(failure(block_on(bucket.acquire_async(1, None))).contains("cancelled"));
 }

@@ -1,7 +1,10 @@
 //! One bucket's calls in this process, sent in batches.
 //!
-//! There is no thread of our own. Whoever finds no round trip under way makes the next one, for
-//! everyone in the queue.
+//! There is no thread of our own. While no round trip is under way, the newest thread in the queue
+//! makes the next one, for everyone. It has the latest deadline, so it cuts nobody's time short.
+
+#[cfg(feature = "tokio")]
+mod task;
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -32,12 +35,16 @@ pub(super) struct Lane {
 struct Queue {
     calls: Vec<Arc<Call>>,
     is_sending: bool,
+    /// Whether a job to send for tasks is waiting for a thread of the pool.
+    #[cfg(feature = "tokio")]
+    has_job: bool,
     /// How many calls the last round trip carried.
     last_batch: usize,
 }
 
 struct Call {
     verb: Verb,
+    is_thread: bool,
     deadline: Instant,
     reply: OnceLock<Reply>,
     bell: Bell,
@@ -62,42 +69,33 @@ impl Lane {
         Some(answer.wait.saturating_sub(now.saturating_duration_since(answer.received)))
     }
 
-    pub(super) fn call(self: &Arc<Self>, verb: Verb) -> Reply {
-        let queued = Queued::new(self, verb);
+    pub(super) fn call(&self, verb: Verb) -> Reply {
+        let queued = Queued::new(self, verb, true);
         let mut yields = 0;
         loop {
-            match queued.next_step() {
+            let at_most = match queued.next_step() {
                 Step::Done(reply) => return reply,
-                Step::Send(sender) => sender.send(),
-                Step::Wait(_) if yields < YIELDS_BEFORE_PARKING => {
-                    yields += 1;
-                    std::thread::yield_now();
-                }
-                Step::Wait(at_most) => queued.call.bell.wait(Some(at_most)),
+                Step::Wait(at_most) => at_most,
+            };
+            if let Some(sender) = queued.claim() {
+                sender.send();
+            } else if yields < YIELDS_BEFORE_PARKING {
+                yields += 1;
+                std::thread::yield_now();
+            } else {
+                queued.call.bell.wait(Some(at_most));
             }
         }
     }
 
-    /// As [`call`](Self::call), with the round trip on tokio's blocking pool.
-    #[cfg(feature = "tokio")]
-    pub(super) async fn call_async(self: &Arc<Self>, verb: Verb) -> Reply {
-        use std::task::Poll;
-
-        let queued = Queued::new(self, verb);
-        loop {
-            match queued.next_step() {
-                Step::Done(reply) => return reply,
-                Step::Send(sender) => drop(tokio::task::spawn_blocking(|| sender.send())),
-                Step::Wait(at_most) => {
-                    let rung =
-                        std::future::poll_fn(|cx| match queued.call.bell.listen(cx.waker()) {
-                            true => Poll::Ready(()),
-                            false => Poll::Pending,
-                        });
-                    _ = tokio::time::timeout(at_most, rung).await;
-                }
-            }
-        }
+    /// Gives up a claim, and has those in the queue look again.
+    fn release(&self, give_up: impl FnOnce(&mut Queue)) {
+        let mut queue = self.queue.lock();
+        give_up(&mut queue);
+        // All of them: any one might be a future that is never polled again.
+        let waiting = queue.calls.clone();
+        drop(queue);
+        waiting.iter().for_each(|call| call.bell.ring());
     }
 
     fn remember(&self, calls: &[Arc<Call>], replies: &[Reply], sent: Instant) {
@@ -128,21 +126,27 @@ impl Drop for Lane {
 
 enum Step {
     Done(Reply),
-    Send(Sender),
+
     /// For the bell, this long at most.
     Wait(Duration),
 }
 
 /// A call in the queue. If it is dropped before it is sent, it is withdrawn.
 struct Queued<'a> {
-    lane: &'a Arc<Lane>,
+    lane: &'a Lane,
     call: Arc<Call>,
 }
 
 impl<'a> Queued<'a> {
-    fn new(lane: &'a Arc<Lane>, verb: Verb) -> Self {
+    fn new(lane: &'a Lane, verb: Verb, is_thread: bool) -> Self {
         let deadline = Instant::now() + lane.store.timeout;
-        let call = Arc::new(Call { verb, deadline, reply: OnceLock::new(), bell: Bell::default() });
+        let call = Arc::new(Call {
+            verb,
+            is_thread,
+            deadline,
+            reply: OnceLock::new(),
+            bell: Bell::default(),
+        });
         lane.queue.lock().calls.push(Arc::clone(&call));
         Self { lane, call }
     }
@@ -157,16 +161,13 @@ impl<'a> Queued<'a> {
         if left.is_zero() {
             return Step::Done(Err(lane.store.failure(&connection::timed_out())));
         }
-        let mut queue = lane.queue.lock();
-        // A reply that came just now is followed by a ring.
-        if queue.is_sending || call.reply.get().is_some() {
-            return Step::Wait(left);
-        }
-        queue.is_sending = true;
-        Step::Send(Sender {
-            lane: Arc::clone(lane),
-            deadline: call.deadline,
-            has_company: queue.last_batch > 1,
+        Step::Wait(left)
+    }
+
+    /// The next round trip, if this is the newest thread.
+    fn claim(&self) -> Option<Sender<'a>> {
+        Sender::claim(self.lane, |calls| {
+            calls.iter().rfind(|call| call.is_thread).filter(|call| Arc::ptr_eq(call, &self.call))
         })
     }
 }
@@ -180,15 +181,29 @@ impl Drop for Queued<'_> {
 }
 
 /// The right to make the next round trip. Dropping it passes that on.
-struct Sender {
-    lane: Arc<Lane>,
+struct Sender<'a> {
+    lane: &'a Lane,
     deadline: Instant,
     has_company: bool,
 }
 
-impl Sender {
+impl<'a> Sender<'a> {
+    /// Claims it if it is free, until the deadline of the call that `pick` gives.
+    fn claim(
+        lane: &'a Lane,
+        pick: impl FnOnce(&[Arc<Call>]) -> Option<&Arc<Call>>,
+    ) -> Option<Self> {
+        let mut queue = lane.queue.lock();
+        if queue.is_sending {
+            return None;
+        }
+        let deadline = pick(&queue.calls)?.deadline;
+        queue.is_sending = true;
+        Some(Self { lane, deadline, has_company: queue.last_batch > 1 })
+    }
+
     fn send(self) {
-        let lane = Arc::clone(&self.lane);
+        let lane = self.lane;
         if self.has_company {
             // Those who were just answered are probably about to ask again.
             std::thread::yield_now();
@@ -210,13 +225,26 @@ impl Sender {
     }
 }
 
-impl Drop for Sender {
+impl Drop for Sender<'_> {
     fn drop(&mut self) {
-        let mut queue = self.lane.queue.lock();
-        queue.is_sending = false;
-        // All of them: any one might be a future that is never polled again.
-        let waiting = queue.calls.clone();
-        drop(queue);
-        waiting.iter().for_each(|call| call.bell.ring());
+        self.lane.release(|queue| queue.is_sending = false);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::redis::Store;
+    use crate::redis::tests::servers::Redis;
+
+    #[test]
+    #[ignore = "needs redis-server"]
+    fn round_trip_lasts_until_the_newest_threads_deadline() {
+        let server = Redis::start();
+        let bucket = Store::connect(server.url()).unwrap().bucket("api", 1, "1/s").unwrap();
+        let [older, newer, _task] = [true, true, false]
+            .map(|is_thread| Queued::new(&bucket.0, Verb::Peek { cost: 1 }, is_thread));
+        assert!(older.claim().is_none());
+        assert_eq!(newer.claim().unwrap().deadline, newer.call.deadline);
     }
 }
