@@ -7,8 +7,8 @@
 //! use penstock::algorithm::Bucket;
 //! use penstock::ureq::RateLimit;
 //!
-//! let hosts = Keyed::from(Bucket::new(10, "5/s")?);
-//! let agent = ureq::Agent::config_builder().middleware(RateLimit::per_host(hosts)).build().new_agent();
+//! let limit = RateLimit::per_host(Keyed::from(Bucket::new(10, "5/s")?));
+//! let agent = ureq::Agent::config_builder().middleware(limit).build().new_agent();
 //! # Ok::<(), penstock::ConfigError>(())
 //! ```
 

@@ -194,7 +194,7 @@ impl<R: Rule, H: Clone> Ledger<R, H> {
         }
     }
 
-    /// Charges tokens that were granted at `at` without the ledger, before it is advanced past that.
+    /// Charges tokens granted at `at` without the ledger, before it is advanced past that.
     pub(crate) fn charge(&mut self, tokens: R::Cost, at: Nanos) {
         self.account.rule.take(&mut self.account.state, tokens, at);
         self.stats.grant(tokens);

@@ -10,7 +10,8 @@ use super::script::{Answer, Verb};
 use crate::cost::Tokens;
 use crate::{AcquireError, Permit};
 
-/// A token bucket that all processes share by its name. From [`Store::bucket`](super::Store::bucket).
+/// A token bucket that all processes share by its name. From
+/// [`Store::bucket`](super::Store::bucket).
 ///
 /// Every call can fail with [`Error::Store`], within the store's timeout.
 ///

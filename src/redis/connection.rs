@@ -18,7 +18,7 @@ pub(super) type AnyConnection = Box<dyn ConnectionLike + Send>;
 pub(super) struct Server {
     /// What the user named. For a single server that is one address.
     pub(super) seeds: Vec<ConnectionInfo>,
-    /// For a cluster, the nodes that the last connection reached. They stand in for a seed that is down.
+    /// For a cluster, the nodes last reached. They stand in for a seed that is down.
     nodes: Option<Mutex<Vec<ConnectionInfo>>>,
     timeout: Duration,
 }
@@ -52,7 +52,7 @@ impl Server {
     }
 }
 
-// The cluster client makes and uses its nodes by itself, so these are the only way to and from them.
+// The cluster client makes and uses its nodes by itself, so only these can reach them.
 thread_local! {
     /// The deadline of this thread's round trip, or the error that has ended it.
     static TRIP: RefCell<RedisResult<Instant>> = RefCell::new(Err(timed_out()));

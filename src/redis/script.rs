@@ -101,7 +101,7 @@ impl Script {
             }
             command.query::<Vec<i64>>(connection)
         };
-        // `Script::invoke` would load the script on every node of a cluster, and fail if any is down.
+        // `Script::invoke` would load it on every node of a cluster, and fail if any is down.
         let numbers = match send("EVALSHA", &self.hash) {
             Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
                 send("EVAL", &self.source)

@@ -213,11 +213,8 @@ impl StoreBuilder {
 
     pub(super) fn connect_with(self, script: &str) -> Result<Store, Error> {
         // The URL itself is left out, since a mistyped one can hold a password anywhere.
-        let invalid = |error| {
-            StoreError(format!(
-                "invalid store URL, expected redis://[user][:password@]host[:port][/database]: {error}"
-            ))
-        };
+        let form = "redis://[user][:password@]host[:port][/database]";
+        let invalid = |error| StoreError(format!("invalid store URL, expected {form}: {error}"));
         let server = Server::new(&self.urls, self.is_cluster, self.timeout).map_err(invalid)?;
         let Self { prefix, timeout, .. } = self;
         let script = Script::new(script);

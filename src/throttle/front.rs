@@ -81,7 +81,7 @@ impl Front {
     #[inline(always)]
     pub(super) fn take(&self, cost: u64, coarse: Nanos) -> Option<Nanos> {
         let tray = &*self.trays[sync::seat() % TRAYS];
-        // Acquire: pairs with `lend`, so the tick and the time are those of this loan or a later one.
+        // Acquire: pairs with `lend`, so the tick and the time are this loan's or a later one's.
         let mut left = tray.left.load(Ordering::Acquire);
         // A cost of zero wraps and fails too: only the ledger knows whether it is closed.
         while cost.wrapping_sub(1) < left && tray.tick.load(Ordering::Relaxed) == coarse {
@@ -123,7 +123,7 @@ impl Front {
         if now < turn { Verdict::not_before(turn, now) } else { Verdict::Undecided }
     }
 
-    /// Shares up to `tokens` evenly between this thread's tray and those that took from the last loan.
+    /// Shares up to `tokens` evenly between this thread's tray and those last taken from.
     #[inline]
     pub(super) fn lend(&self, terms: &mut Terms, tokens: u64, coarse: Nanos, now: Nanos) {
         if tokens == 0 {

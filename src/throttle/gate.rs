@@ -67,7 +67,7 @@ impl<A: Algorithm> Throttle<A> {
             return Verdict::Granted(lent_at);
         }
         let now = self.recall(ledger, terms);
-        // A tuple has no front. For a single limit, the front has had its chance at the coarse time.
+        // A tuple has no front. For a single limit, the front has already tried the coarse time.
         let coarse = cost.single().map_or_else(|| self.clock.coarse(), |_| None);
         let verdict = ledger.try_quickly(cost, coarse, || now.unwrap_or_else(|| self.clock.now()));
         match (verdict, cost.single()) {
@@ -86,8 +86,8 @@ impl<A: Algorithm> Throttle<A> {
         verdict
     }
 
-    /// Empties the trays, and charges what went as late as it can have gone, which never favours the
-    /// callers. If any did, gives the time, read after the last of them.
+    /// Empties the trays, and charges what went as late as it can have gone, which never favours
+    /// the callers. If any did, gives the time, read after the last of them.
     #[inline(always)]
     fn recall(&self, ledger: &mut Ledger<A::Rule>, terms: &mut Terms) -> Option<Nanos> {
         let (tokens, lent_at) = self.front.recall(terms)?;

@@ -1,4 +1,4 @@
-//! The shared bucket, beside the usual way: one script call per decision, one connection per thread.
+//! The shared bucket, beside the usual way: a script call per decision, a connection per thread.
 
 use penstock::redis::{Bucket, Store};
 
@@ -12,7 +12,8 @@ const USUAL_SCRIPT: &str = "
     local time = redis.call('TIME')
     local now = time[1] + time[2] / 1000000
     local state = redis.call('HMGET', KEYS[1], 'tokens', 'time')
-    local tokens = math.min(capacity, (tonumber(state[1]) or capacity) + (now - (tonumber(state[2]) or now)) * rate)
+    local refill = (now - (tonumber(state[2]) or now)) * rate
+    local tokens = math.min(capacity, (tonumber(state[1]) or capacity) + refill)
     if tokens < 1 then return 0 end
     redis.call('HSET', KEYS[1], 'tokens', tokens - 1, 'time', now)
     redis.call('EXPIRE', KEYS[1], math.ceil(capacity / rate))

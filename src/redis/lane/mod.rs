@@ -126,7 +126,6 @@ impl Drop for Lane {
 
 enum Step {
     Done(Reply),
-
     /// For the bell, this long at most.
     Wait(Duration),
 }
