@@ -1,5 +1,6 @@
 //! What is said to `bucket.lua`, and what it answers.
 
+use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
 use ::redis::{ConnectionLike, ErrorKind, RedisResult, ServerErrorKind};
@@ -90,53 +91,63 @@ impl Script {
         limit: &Limit,
         verbs: &[Verb],
     ) -> RedisResult<Vec<Answer>> {
-        let now = Instant::now();
+        let request = request(limit, verbs);
         let mut send = |name, script: &str| {
-            let mut command =
-                ::redis::Cmd::with_capacity(7 + 3 * verbs.len(), 128 + 32 * verbs.len());
-            command.arg(name).arg(script).arg(1).arg(&limit.key);
-            command.arg(limit.capacity).arg(limit.count).arg(limit.period);
-            for &verb in verbs {
-                command.arg(arguments(verb, now));
-            }
-            command.query::<Vec<i64>>(connection)
+            let mut command = ::redis::Cmd::with_capacity(5, 128 + request.len());
+            command
+                .arg(name)
+                .arg(script)
+                .arg(1)
+                .arg(&limit.key)
+                .arg(&request)
+                .query::<Vec<u8>>(connection)
         };
         // `Script::invoke` would load it on every node of a cluster, and fail if any is down.
-        let numbers = match send("EVALSHA", &self.hash) {
+        let reply = match send("EVALSHA", &self.hash) {
             Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
                 send("EVAL", &self.source)
             }
             result => result,
         }?;
         let received = Instant::now();
-        let Some((&time, waits)) =
-            numbers.split_first().filter(|(_, waits)| waits.len() == verbs.len())
-        else {
-            return Err((
-                ErrorKind::UnexpectedReturnType,
-                "the script's answer has the wrong length",
-            )
-                .into());
+        let numbers = reply.as_chunks().0.split_first();
+        let Some((time, waits)) = numbers.filter(|(_, waits)| waits.len() == verbs.len()) else {
+            let cause = "the script's answer has the wrong length";
+            return Err((ErrorKind::UnexpectedReturnType, cause).into());
         };
-        let answer = |wait: &i64| Answer {
-            is_refusal: *wait < 0,
-            turn: time.unsigned_abs().saturating_add(wait.unsigned_abs()),
-            wait: Duration::from_micros(wait.unsigned_abs()),
+        let time = f64::from_le_bytes(*time) as Micros;
+        let answer = |wait: f64| Answer {
+            is_refusal: wait < 0.0,
+            turn: time.saturating_add(wait.abs() as Micros),
+            wait: Duration::from_micros(wait.abs() as Micros),
             received,
         };
-        Ok(waits.iter().map(answer).collect())
+        Ok(waits.iter().copied().map(f64::from_le_bytes).map(answer).collect())
     }
 }
 
-fn arguments(verb: Verb, now: Instant) -> (&'static str, u64, u64) {
+/// The script's one argument. No number is above 2^53, so each is exact as a double.
+fn request(limit: &Limit, verbs: &[Verb]) -> Vec<u8> {
+    let double = |number: u64| (number as f64).to_le_bytes();
+    let (now, mut request) = (Instant::now(), Vec::with_capacity(24 * (1 + verbs.len())));
+    request.extend([limit.capacity, limit.count, limit.period].map(double).as_flattened());
+    for &verb in verbs {
+        let (name, amount, detail) = arguments(verb, now);
+        request.extend(name.to_bytes_with_nul());
+        request.extend([amount, detail].map(double).as_flattened());
+    }
+    request
+}
+
+fn arguments(verb: Verb, now: Instant) -> (&'static CStr, u64, u64) {
     match verb {
         Verb::Take { cost, asked, patience } => {
             let left = patience.saturating_sub(now.saturating_duration_since(asked));
-            ("take", cost, time::saturate(left.as_micros()).min(LONGEST))
+            (c"take", cost, time::saturate(left.as_micros()).min(LONGEST))
         }
-        Verb::Peek { cost } => ("peek", cost, 0),
-        Verb::Owe { tokens } => ("owe", tokens.min(MAX_COUNT), 0),
-        Verb::Refund { tokens, granted } => ("refund", tokens.min(MAX_COUNT), granted),
-        Verb::Pause { span } => ("pause", time::nanos(span).div_ceil(1_000).min(LONGEST), 0),
+        Verb::Peek { cost } => (c"peek", cost, 0),
+        Verb::Owe { tokens } => (c"owe", tokens.min(MAX_COUNT), 0),
+        Verb::Refund { tokens, granted } => (c"refund", tokens.min(MAX_COUNT), granted),
+        Verb::Pause { span } => (c"pause", time::nanos(span).div_ceil(1_000).min(LONGEST), 0),
     }
 }

@@ -211,9 +211,10 @@ fn state_of_format_1_opens_whole() {
     let server = Redis::start();
     let mut pair = Pair::new(&server, 20, "10/s");
     // Three tokens at the start, and a pause of two seconds.
-    let state = "1 20 1 100000 3 4102444802000000 4102444802000000 4102444800000000 \
-                 4102444799000000 4102444803701";
-    server.say(&format!("SET bucket '{state}' PXAT 4102444803701"));
+    let (resumes, expires) = (START + 2_000_000, 4_102_444_803_701);
+    let fields = [20, 1, 100_000, 3, resumes, resumes, START, START - 1_000_000, expires];
+    let state = [&[1], fields.map(|field| (field as f64).to_le_bytes()).as_flattened()].concat();
+    ::redis::cmd("SET").arg(("bucket", state, "PXAT", expires)).exec(&mut pair.admin).unwrap();
     assert_eq!(pair.send(Verb::Peek { cost: 4 }).wait, Duration::from_millis(2_100));
     pair.send(Verb::Refund { tokens: 5, granted: START - 1_000_001 });
     pair.send(Verb::Refund { tokens: 2, granted: START - 1_000_000 });

@@ -115,7 +115,7 @@ fn any_bytes_are_a_name() {
 fn unknown_format_is_an_error_and_is_left_untouched() {
     let server = Redis::start();
     let bucket = connect(&server).bucket("api", 5, "1/s").unwrap();
-    for value in ["2 5 1 1000000 5 0 0 0 0", "1 5 1", "hello"] {
+    for value in [&format!("\x02{}", "0".repeat(72)), "\x01 too short", "hello"] {
         server.say(&format!("SET penstock:api '{value}'"));
         assert!(failure(bucket.try_acquire(1)).contains("format version 1"));
         assert!(failure(bucket.pause_for(HOUR)).contains("format version 1"));

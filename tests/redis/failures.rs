@@ -112,7 +112,7 @@ fn relay(
 #[ignore = "needs redis-server"]
 fn refund_whose_answer_is_lost_is_not_sent_again() {
     let server = Redis::start();
-    let url = relay(&server, |request, answer, client| match request.contains("\nrefund\r") {
+    let url = relay(&server, |request, answer, client| match request.contains("refund\0") {
         true => Err(io::ErrorKind::ConnectionAborted.into()),
         false => client.write_all(answer),
     });
@@ -126,8 +126,8 @@ fn refund_whose_answer_is_lost_is_not_sent_again() {
 #[ignore = "needs redis-server"]
 fn answer_that_trickles_in_too_late_is_no_grant() {
     let server = Redis::start();
-    let url = relay(&server, |_, answer, client| match answer.starts_with(b"*") {
-        true => answer.chunks(4).try_for_each(|piece| {
+    let url = relay(&server, |_, answer, client| match answer.starts_with(b"$") {
+        true => answer.chunks(3).try_for_each(|piece| {
             thread::sleep(ms(200));
             client.write_all(piece)
         }),
