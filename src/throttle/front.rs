@@ -17,13 +17,16 @@ use crossbeam_utils::CachePadded;
 use crate::Clock;
 use crate::algorithm::rule::{COARSE_LAG, Verdict};
 use crate::sync::{self, AtomicU64, Ordering};
-use crate::time::Nanos;
+use crate::time::{NEVER, Nanos};
 
 /// A thread has the tray at its number's remainder by this, so that few share a cache line.
 const TRAYS: usize = 8;
 
 /// A cost has the sign at its remainder by this, so that callers of mixed costs each keep theirs.
 const SIGNS: usize = 16;
+
+/// Marks a turn that was over [`COARSE_LAG`] off when posted. Others need the precise clock anyway.
+const FAR: u64 = 1 << 32;
 
 /// A caller that loses a race for a tray stays off its cache line for this many spins, about a
 /// microsecond, so the winner gets a run of takes. A dozen is too few between distant cores.
@@ -37,7 +40,7 @@ pub(super) struct Front {
 /// When one cost will fit. The two words are read as one, in the manner of a seqlock.
 #[derive(Default)]
 struct Sign {
-    /// A serial number in the upper half and the cost in the lower, or zero while the sign is down.
+    /// From the top: a serial number, [`FAR`], and 32 bits of cost. Zero while the sign is down.
     label: AtomicU64,
     turn: AtomicU64,
 }
@@ -79,12 +82,12 @@ impl Front {
 
     /// Takes `cost` from this thread's tray, and says when it was lent.
     #[inline(always)]
-    pub(super) fn take(&self, cost: u64, coarse: Nanos) -> Option<Nanos> {
+    pub(super) fn take(&self, cost: u64, clock: &Clock) -> Option<Nanos> {
         let tray = &*self.trays[sync::seat() % TRAYS];
         // Acquire: pairs with `lend`, so the tick and the time are this loan's or a later one's.
         let mut left = tray.left.load(Ordering::Acquire);
         // A cost of zero wraps and fails too: only the ledger knows whether it is closed.
-        while cost.wrapping_sub(1) < left && tray.tick.load(Ordering::Relaxed) == coarse {
+        while cost.wrapping_sub(1) < left && clock.coarse()? == tray.tick.load(Ordering::Relaxed) {
             let lent_at = tray.lent_at.load(Ordering::Relaxed);
             // Relaxed: takes and `recall` all modify this one word, so each token goes to only one
             // of them. If the same count was lent anew meanwhile, we take from that loan, which was
@@ -104,7 +107,7 @@ impl Front {
 
     /// Refuses `cost` if its sign is up. A hint by the coarse clock may be two ticks too long.
     #[inline(always)]
-    pub(super) fn refuse(&self, cost: u64, coarse: Option<Nanos>, clock: &Clock) -> Verdict {
+    pub(super) fn refuse(&self, cost: u64, clock: &Clock) -> Verdict {
         let sign = &self.signs[cost as usize % SIGNS];
         // Acquire: the turn that we read next is this label's, or a later one's.
         let label = sign.label.load(Ordering::Acquire);
@@ -116,19 +119,20 @@ impl Front {
         if sign.label.load(Ordering::Relaxed) != label {
             return Verdict::Undecided;
         }
-        let now = match coarse {
-            Some(coarse) if turn.saturating_sub(coarse) > COARSE_LAG => coarse,
-            _ => clock.now(),
-        };
-        if now < turn { Verdict::not_before(turn, now) } else { Verdict::Undecided }
+        if label & FAR != 0
+            && let Some(coarse) = clock.coarse()
+            && coarse < turn - COARSE_LAG
+        {
+            return Verdict::Wait(turn - coarse);
+        }
+        std::hint::cold_path();
+        let now = clock.now();
+        if now < turn { Verdict::Wait(turn - now) } else { Verdict::Undecided }
     }
 
     /// Shares up to `tokens` evenly between this thread's tray and those last taken from.
     #[inline]
     pub(super) fn lend(&self, terms: &mut Terms, tokens: u64, coarse: Nanos, now: Nanos) {
-        if tokens == 0 {
-            return;
-        }
         let others = if tokens < TRAYS as u64 { 0 } else { terms.in_use };
         terms.in_use = others | 1 << (sync::seat() % TRAYS);
         (terms.share, terms.lent_at) = (tokens / u64::from(terms.in_use.count_ones()), now);
@@ -158,16 +162,21 @@ impl Front {
     }
 
     #[inline]
-    pub(super) fn post(&self, terms: &mut Terms, cost: u64, turn: Nanos) {
-        let Ok(cost) = u32::try_from(cost) else { return };
+    pub(super) fn post(&self, terms: &mut Terms, cost: u64, now: Nanos, wait: Nanos) {
+        let turn = now.saturating_add(wait);
+        if turn == NEVER || cost > u32::MAX.into() {
+            return;
+        }
         let index = cost as usize % SIGNS;
         terms.posted |= 1 << index;
         terms.serial = terms.serial.wrapping_add(1);
+        let far = if wait > COARSE_LAG { FAR } else { 0 };
+        let label = u64::from(terms.serial) << 33 | far | cost;
         let sign = &self.signs[index];
         sign.label.store(0, Ordering::Relaxed);
         // Release, twice: each pairs with a load in `refuse`.
         sign.turn.store(turn, Ordering::Release);
-        sign.label.store(u64::from(terms.serial) << 32 | u64::from(cost), Ordering::Release);
+        sign.label.store(label, Ordering::Release);
     }
 
     #[inline]

@@ -25,15 +25,12 @@ impl<A: Algorithm> Gate for &Throttle<A> {
 
     #[inline(always)]
     fn try_quickly(self, cost: A::Cost) -> Verdict {
-        let Some(tokens) = cost.single() else { return self.try_locked(cost, None) };
-        let coarse = self.clock.coarse();
-        if let Some(coarse) = coarse
-            && let Some(lent_at) = self.front.take(tokens, coarse)
-        {
-            return Verdict::Granted(lent_at);
-        }
-        match self.front.refuse(tokens, coarse, &self.clock) {
-            Verdict::Undecided => self.try_locked(cost, coarse),
+        let Some(tokens) = cost.single() else { return self.try_locked(cost) };
+        match self.front.refuse(tokens, &self.clock) {
+            Verdict::Undecided => match self.front.take(tokens, &self.clock) {
+                Some(lent_at) => Verdict::Granted(lent_at),
+                None => self.try_locked(cost),
+            },
             refusal => refusal,
         }
     }
@@ -52,34 +49,36 @@ impl<A: Algorithm> Gate for &Throttle<A> {
 }
 
 impl<A: Algorithm> Throttle<A> {
-    /// Decides under the lock, and sets up the front for the calls that follow. `tick` is the
-    /// coarse time at which this call began.
+    /// Decides under the lock, and sets up the front for the calls that follow.
     #[inline(never)]
-    fn try_locked(&self, cost: A::Cost, tick: Option<Nanos>) -> Verdict {
+    fn try_locked(&self, cost: A::Cost) -> Verdict {
         let mut locked = self.locked.lock();
         let Locked { ledger, terms } = &mut *locked;
         // The last holder may have just stocked our tray. If each who queued behind it emptied the
         // trays again, it would send all the others back to the lock.
         if terms.is_lending()
-            && let (Some(tokens), Some(tick)) = (cost.single(), tick)
-            && let Some(lent_at) = self.front.take(tokens, tick)
+            && let Some(lent_at) = cost.single().and_then(|cost| self.front.take(cost, &self.clock))
         {
             return Verdict::Granted(lent_at);
         }
         let now = self.recall(ledger, terms);
-        // A tuple has no front. For a single limit, the front has already tried the coarse time.
+        // A tuple has no front. A single limit leaves the coarse time to its front.
         let coarse = cost.single().map_or_else(|| self.clock.coarse(), |_| None);
         let verdict = ledger.try_quickly(cost, coarse, || now.unwrap_or_else(|| self.clock.now()));
         match (verdict, cost.single()) {
-            (Verdict::Granted(now), _) if !cost.is_zero() => {
+            (Verdict::Granted(now), single) if !cost.is_zero() => {
                 ledger.stats.grant(cost);
                 self.front.take_down_signs(terms);
-                if let Some(tick) = tick {
-                    self.front.lend(terms, lendable(ledger, now), tick, now);
+                // If we stalled and the tick is after `now`, `recall` would charge too early.
+                if single.is_some()
+                    && let tokens @ 1.. = lendable(ledger, now)
+                    && let Some(tick) = self.clock.coarse().filter(|&tick| tick <= now)
+                {
+                    self.front.lend(terms, tokens, tick, now);
                 }
             }
             (Verdict::Wait(wait), Some(cost)) => {
-                self.front.post(terms, cost, ledger.now().saturating_add(wait));
+                self.front.post(terms, cost, ledger.now(), wait);
             }
             _ => {}
         }

@@ -70,6 +70,20 @@ fn late_take_from_the_tray_is_charged_late() {
 }
 
 #[test]
+fn lender_that_stalls_lends_nothing() {
+    model(|| {
+        let tick = Duration::from_millis(4);
+        let clock = ManualClock::with_tick(tick);
+        let bucket = full(16, "20/ms", &clock);
+        let lender = spawn(&bucket, |bucket| bucket.try_acquire(1).is_ok());
+        clock.advance(10 * tick);
+        assert!(lender.join().unwrap());
+        bucket.try_acquire(2).unwrap();
+        assert!(bucket.try_acquire(16).is_err());
+    });
+}
+
+#[test]
 fn sign_never_gives_another_costs_hint() {
     model(|| {
         let (bucket, _) = empty(20);
