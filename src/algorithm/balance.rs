@@ -17,33 +17,34 @@ pub struct Anchor {
 /// An [`Anchor`], packed. Most have no `parts`, and a million idle keys should not pay for them.
 #[derive(Clone, Debug)]
 pub enum Balance {
-    /// The time is kept plus one, which leaves zero to tell the variants apart.
-    Whole(f64, NonZero<Nanos>),
-    Fractional(Box<Anchor>),
+    Whole(Packed),
+    Fractional(Box<(Packed, i128)>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Packed {
+    tokens: f64,
+    /// `last_refill` plus one, which leaves zero to tell the variants of [`Balance`] apart.
+    time: NonZero<Nanos>,
 }
 
 const _: () = assert!(size_of::<Balance>() == 16);
 
 impl Balance {
     #[inline]
-    pub(super) fn new(anchor: Anchor) -> Self {
-        match anchor.parts {
-            0 => {
-                Self::Whole(anchor.tokens, NonZero::<Nanos>::MIN.saturating_add(anchor.last_refill))
-            }
-            _ => Self::Fractional(Box::new(anchor)),
-        }
+    pub(super) fn new(Anchor { tokens, last_refill, parts }: Anchor) -> Self {
+        let packed = Packed { tokens, time: NonZero::<Nanos>::MIN.saturating_add(last_refill) };
+        if parts == 0 { Self::Whole(packed) } else { Self::Fractional(Box::new((packed, parts))) }
     }
 
     #[inline]
     pub(super) fn anchor(&self) -> Anchor {
-        match *self {
-            Self::Whole(tokens, time) => Anchor { tokens, last_refill: time.get() - 1, parts: 0 },
-            Self::Fractional(ref anchor) => {
-                std::hint::cold_path();
-                **anchor
-            }
-        }
+        // Choosing between references takes no branch, so a decision unpacks its anchor only once.
+        let (packed, &parts) = match self {
+            Self::Whole(packed) => (packed, &0),
+            Self::Fractional(boxed) => (&boxed.0, &boxed.1),
+        };
+        Anchor { tokens: packed.tokens, last_refill: packed.time.get() - 1, parts }
     }
 
     #[inline]
@@ -54,8 +55,8 @@ impl Balance {
     #[inline]
     pub(super) fn tokens_mut(&mut self) -> &mut f64 {
         match self {
-            Self::Whole(tokens, _) => tokens,
-            Self::Fractional(anchor) => &mut anchor.tokens,
+            Self::Whole(packed) => &mut packed.tokens,
+            Self::Fractional(boxed) => &mut boxed.0.tokens,
         }
     }
 }

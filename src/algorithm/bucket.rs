@@ -142,7 +142,7 @@ impl Rule for Refill {
         self.due(balance, cost, now)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&self, balance: &mut Balance, cost: u64, now: Nanos) {
         self.cap(balance, now);
         let tokens = balance.tokens_mut();
@@ -150,6 +150,7 @@ impl Rule for Refill {
         if cost <= MAX_COUNT && left > LOWEST {
             *tokens = left;
         } else {
+            std::hint::cold_path();
             let level = self.level(balance, now).saturating_sub(self.parts(cost));
             self.set_level(balance, level, now);
         }

@@ -43,12 +43,12 @@ macro_rules! tuple {
                 [$(self.$i.available(&state.$i, now)),+]
             }
 
-            #[inline]
+            #[inline(always)]
             fn turn(&self, state: &Self::State, cost: Self::Cost, now: Nanos) -> Nanos {
                 now$(.max(if cost[$i] > 0 { self.$i.turn(&state.$i, cost[$i], now) } else { now }))+
             }
 
-            #[inline]
+            #[inline(always)]
             fn take(&self, state: &mut Self::State, cost: Self::Cost, now: Nanos) {
                 $(if cost[$i] > 0 {
                     self.$i.take(&mut state.$i, cost[$i], now);
@@ -73,7 +73,7 @@ macro_rules! tuple {
                 $(self.$i.skip(&mut state.$i, from, to);)+
             }
 
-            #[inline]
+            #[inline(always)]
             fn indifferent(&self, state: &Self::State, from: Nanos, to: Nanos) -> Option<Nanos> {
                 Some(from$(.max(self.$i.indifferent(&state.$i, from, to)?))+).filter(|&at| at <= to)
             }

@@ -42,6 +42,7 @@ impl Window {
     /// [`Rule::indifferent`](super::rule::Rule::indifferent) for a count kept `since` some time.
     #[inline]
     pub(super) fn indifferent(&self, since: Nanos, from: Nanos, to: Nanos) -> Option<Nanos> {
-        Some(from.max(since)).filter(|&at| to < self.end(at))
+        // The first test spares a short window the division.
+        Some(from.max(since)).filter(|&at| to.saturating_sub(at) < self.period && to < self.end(at))
     }
 }

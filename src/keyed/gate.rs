@@ -132,7 +132,7 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
         let Keyed { rule, clock, .. } = self.keyed;
         let verdict = if shard.annex.closed {
             Verdict::Undecided
-        } else if let Some((_, state)) = shard.plain.entries.find_mut(self.hash, self.is_ours()) {
+        } else if let Some((_, state)) = shard.plain.find_mut(self.hash, self.is_ours()) {
             match rule::try_take_coarsely(rule, state, cost, clock.coarse()) {
                 Verdict::Undecided => rule::try_take(rule, state, cost, clock.now()),
                 verdict => verdict,

@@ -8,6 +8,9 @@ use crate::cost::Tokens;
 use crate::time::Nanos;
 use crate::wait::Ledger;
 
+/// Tables up to this size, times 64 shards, fit a processor's cache.
+const CACHED_SLOTS: usize = 2_048;
+
 /// A key is in at most one of the two tables.
 ///
 /// With its lock this fills one cache line, so a plain key's call writes only that and its state.
@@ -79,6 +82,17 @@ pub(super) struct Table<T> {
 impl<T> Table<T> {
     fn new() -> Self {
         Self { entries: HashTable::new(), cursor: 0 }
+    }
+
+    /// In a table that is too large for the cache, the load of an entry waits for that of its tag.
+    /// A look at the slot where it most likely is starts both at once.
+    #[inline]
+    pub(super) fn find_mut(&mut self, hash: u64, is_it: impl Fn(&T) -> bool) -> Option<&mut T> {
+        let slots = self.entries.num_buckets();
+        if slots > CACHED_SLOTS {
+            std::hint::black_box(self.entries.get_bucket(hash as usize & (slots - 1)).map(&is_it));
+        }
+        self.entries.find_mut(hash, is_it)
     }
 
     #[inline]
