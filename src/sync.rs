@@ -3,17 +3,26 @@
 
 #[cfg(not(penstock_loom))]
 mod primitives {
+    use std::cell::Cell;
+
     pub(crate) use parking_lot::{Condvar, Mutex, MutexGuard};
     pub(crate) use std::hint::spin_loop;
     pub(crate) use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-    /// This thread's number. Threads are numbered as they first ask.
+    thread_local!(static SEAT: Cell<usize> = const { Cell::new(0) });
+
+    /// This thread's number, which is zero until it asks for one of its own.
     #[inline]
     pub(crate) fn seat() -> usize {
-        static NEXT: AtomicUsize = AtomicUsize::new(0);
-        // Relaxed: it is only a counter.
-        thread_local!(static SEAT: usize = NEXT.fetch_add(1, Ordering::Relaxed));
-        SEAT.with(|&seat| seat)
+        SEAT.get()
+    }
+
+    pub(crate) fn find_own_seat() {
+        static NEXT: AtomicUsize = AtomicUsize::new(1);
+        if SEAT.get() == 0 {
+            // Relaxed: it is only a counter.
+            SEAT.set(NEXT.fetch_add(1, Ordering::Relaxed));
+        }
     }
 
     /// Waits for a notification, or for `timeout` at most.
@@ -58,6 +67,9 @@ mod primitives {
     pub fn take_seat(number: usize) {
         SEAT.with(|seat| seat.set(number));
     }
+
+    /// A model seats its threads itself.
+    pub(crate) fn find_own_seat() {}
 
     /// A back-off only passes time, and loom has none.
     pub(crate) fn spin_loop() {}

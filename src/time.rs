@@ -31,10 +31,7 @@ pub(crate) fn saturate(wide: u128) -> u64 {
 #[inline]
 pub(crate) fn until(then: Nanos, now: Nanos) -> Duration {
     match then {
-        NEVER => {
-            std::hint::cold_path();
-            Duration::MAX
-        }
+        NEVER => Duration::MAX,
         _ => Duration::from_nanos(then.saturating_sub(now)),
     }
 }

@@ -105,8 +105,10 @@ pub(super) fn decide<R: Rule<Cost = u64>>(
     let remaining = rule.available(state, now);
     match verdict {
         Verdict::Granted(_) => Decision::allowed(remaining),
-        Verdict::Wait(wait) => Decision::refused(remaining, Some(time::until(wait, 0))),
-        Verdict::Undecided => Decision::refused(remaining, None),
+        Verdict::Wait(wait) => Decision::refused(remaining, Some(Duration::from_nanos(wait))),
+        Verdict::Undecided => {
+            Decision::refused(remaining, (cost <= rule.capacity()).then_some(Duration::MAX))
+        }
     }
 }
 

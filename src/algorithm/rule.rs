@@ -1,6 +1,7 @@
 //! What every algorithm tells the layers above it: time in, decision out.
 
 use std::fmt::Debug;
+use std::time::Duration;
 
 use crate::cost::{Cost, Tokens};
 use crate::permit::{Moment, Outcome, Permit};
@@ -103,23 +104,26 @@ pub enum Setting {
 pub enum Verdict {
     /// Charged at this instant.
     Granted(Nanos),
-    /// It fits after this long, which may be [`NEVER`].
+    /// It fits after this long.
     Wait(Nanos),
-    /// The cost exceeds the capacity, or something else stands in the way. Nothing was taken.
+    /// The cost exceeds the capacity, its turn is [`NEVER`], or something else stands in the way.
+    /// Nothing was taken.
     Undecided,
 }
 
 impl Verdict {
     #[inline(always)]
     pub(crate) fn not_before(turn: Nanos, now: Nanos) -> Self {
-        Self::Wait(if turn == NEVER { NEVER } else { turn - now })
+        if turn == NEVER { Self::Undecided } else { Self::Wait(turn - now) }
     }
 
     #[inline(always)]
     pub(crate) fn outcome<C: Copy>(self, cost: C) -> Option<Outcome<C>> {
         match self {
             Self::Granted(at) => Some(Ok(Permit::new(cost, at))),
-            Self::Wait(wait) => Some(Err(AcquireError::not_before(wait, 0))),
+            Self::Wait(wait) => {
+                Some(Err(AcquireError::Unavailable { retry_after: Duration::from_nanos(wait) }))
+            }
             Self::Undecided => None,
         }
     }

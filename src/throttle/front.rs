@@ -17,9 +17,10 @@ use crossbeam_utils::CachePadded;
 use crate::Clock;
 use crate::algorithm::rule::{COARSE_LAG, Verdict};
 use crate::sync::{self, AtomicU64, Ordering};
-use crate::time::{NEVER, Nanos};
+use crate::time::Nanos;
 
-/// A thread has the tray at its number's remainder by this, so that few share a cache line.
+/// Threads share the first tray until they lose a race for it. Then each has the one at its
+/// number's remainder by this, so that few share a cache line.
 const TRAYS: usize = 8;
 
 /// A cost has the sign at its remainder by this, so that callers of mixed costs each keep theirs.
@@ -83,11 +84,15 @@ impl Front {
     /// Takes `cost` from this thread's tray, and says when it was lent.
     #[inline(always)]
     pub(super) fn take(&self, cost: u64, clock: &Clock) -> Option<Nanos> {
-        let tray = &*self.trays[sync::seat() % TRAYS];
-        // Acquire: pairs with `lend`, so the tick and the time are this loan's or a later one's.
-        let mut left = tray.left.load(Ordering::Acquire);
-        // A cost of zero wraps and fails too: only the ledger knows whether it is closed.
-        while cost.wrapping_sub(1) < left && clock.coarse()? == tray.tick.load(Ordering::Relaxed) {
+        loop {
+            let tray = &*self.trays[sync::seat() % TRAYS];
+            // Acquire: pairs with `lend`, so the tick and the time are no older than this loan.
+            let left = tray.left.load(Ordering::Acquire);
+            // A cost of zero wraps and fails too: only the ledger knows whether it is closed.
+            if cost.wrapping_sub(1) >= left || clock.coarse()? != tray.tick.load(Ordering::Relaxed)
+            {
+                return None;
+            }
             let lent_at = tray.lent_at.load(Ordering::Relaxed);
             // Relaxed: takes and `recall` all modify this one word, so each token goes to only one
             // of them. If the same count was lent anew meanwhile, we take from that loan, which was
@@ -100,9 +105,7 @@ impl Front {
                 return Some(lent_at);
             }
             back_off();
-            left = tray.left.load(Ordering::Acquire);
         }
-        None
     }
 
     /// Refuses `cost` if its sign is up. A hint by the coarse clock may be two ticks too long.
@@ -163,8 +166,7 @@ impl Front {
 
     #[inline]
     pub(super) fn post(&self, terms: &mut Terms, cost: u64, now: Nanos, wait: Nanos) {
-        let turn = now.saturating_add(wait);
-        if turn == NEVER || cost > u32::MAX.into() {
+        if cost > u32::MAX.into() {
             return;
         }
         let index = cost as usize % SIGNS;
@@ -175,7 +177,7 @@ impl Front {
         let sign = &self.signs[index];
         sign.label.store(0, Ordering::Relaxed);
         // Release, twice: each pairs with a load in `refuse`.
-        sign.turn.store(turn, Ordering::Release);
+        sign.turn.store(now + wait, Ordering::Release);
         sign.label.store(label, Ordering::Release);
     }
 
@@ -200,5 +202,6 @@ fn ones(mut bits: u16) -> impl Iterator<Item = usize> {
 
 #[cold]
 fn back_off() {
+    sync::find_own_seat();
     (0..BACKOFF_SPINS).for_each(|_| sync::spin_loop());
 }
