@@ -74,6 +74,15 @@ impl Clock {
         }
     }
 
+    /// A number that changes when the coarse reading does. It is ready a few cycles sooner.
+    #[inline]
+    pub(crate) fn stamp(&self) -> Option<u64> {
+        match &self.0 {
+            Source::System(_) => system::stamp(),
+            _ => self.coarse(),
+        }
+    }
+
     /// How often the coarse reading changes.
     pub(crate) fn tick(&self) -> Nanos {
         match &self.0 {

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
+pub(super) use self::os::stamp;
 use crate::time::{self, Nanos};
 
 #[derive(Clone, Copy, Debug)]
@@ -61,6 +62,12 @@ mod os {
         Some(nanos(clock_gettime(ClockId::MonotonicCoarse)))
     }
 
+    #[inline]
+    pub(crate) fn stamp() -> Option<u64> {
+        let time = clock_gettime(ClockId::MonotonicCoarse);
+        Some((time.tv_sec as u64) << 30 | time.tv_nsec as u64)
+    }
+
     pub(super) fn tick() -> Nanos {
         nanos(clock_getres(ClockId::MonotonicCoarse))
     }
@@ -81,6 +88,11 @@ mod os {
 
     #[inline]
     pub(super) fn coarse() -> Option<Nanos> {
+        None
+    }
+
+    #[inline]
+    pub(crate) fn stamp() -> Option<u64> {
         None
     }
 

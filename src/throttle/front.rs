@@ -50,8 +50,8 @@ struct Sign {
 struct Tray {
     /// Lent tokens that are still there. Zero closes the tray.
     left: AtomicU64,
-    /// The coarse time for which they are good.
-    tick: AtomicU64,
+    /// The stamp of the tick for which they are good.
+    stamp: AtomicU64,
     /// When they were lent, which is the time on their permits.
     lent_at: AtomicU64,
 }
@@ -86,10 +86,10 @@ impl Front {
     pub(super) fn take(&self, cost: u64, clock: &Clock) -> Option<Nanos> {
         loop {
             let tray = &*self.trays[sync::seat() % TRAYS];
-            // Acquire: pairs with `lend`, so the tick and the time are no older than this loan.
+            // Acquire: pairs with `lend`, so the stamp and the time are no older than this loan.
             let left = tray.left.load(Ordering::Acquire);
             // A cost of zero wraps and fails too: only the ledger knows whether it is closed.
-            if cost.wrapping_sub(1) >= left || clock.coarse()? != tray.tick.load(Ordering::Relaxed)
+            if cost.wrapping_sub(1) >= left || clock.stamp()? != tray.stamp.load(Ordering::Relaxed)
             {
                 return None;
             }
@@ -135,13 +135,13 @@ impl Front {
 
     /// Shares up to `tokens` evenly between this thread's tray and those last taken from.
     #[inline]
-    pub(super) fn lend(&self, terms: &mut Terms, tokens: u64, coarse: Nanos, now: Nanos) {
+    pub(super) fn lend(&self, terms: &mut Terms, tokens: u64, stamp: u64, now: Nanos) {
         let others = if tokens < TRAYS as u64 { 0 } else { terms.in_use };
         terms.in_use = others | 1 << (sync::seat() % TRAYS);
         (terms.share, terms.lent_at) = (tokens / u64::from(terms.in_use.count_ones()), now);
         for index in ones(terms.in_use) {
             let tray = &self.trays[index];
-            tray.tick.store(coarse, Ordering::Relaxed);
+            tray.stamp.store(stamp, Ordering::Relaxed);
             tray.lent_at.store(now, Ordering::Relaxed);
             // Release: publishes the two stores above.
             tray.left.store(terms.share, Ordering::Release);

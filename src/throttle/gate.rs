@@ -69,12 +69,13 @@ impl<A: Algorithm> Throttle<A> {
             (Verdict::Granted(now), single) if !cost.is_zero() => {
                 ledger.stats.grant(cost);
                 self.front.take_down_signs(terms);
-                // If we stalled and the tick is after `now`, `recall` would charge too early.
+                // If we stalled and the stamp's tick is after `now`, `recall` would charge early.
                 if single.is_some()
                     && let tokens @ 1.. = lendable(ledger, now)
-                    && let Some(tick) = self.clock.coarse().filter(|&tick| tick <= now)
+                    && let Some(stamp) = self.clock.stamp()
+                    && self.clock.coarse() <= Some(now)
                 {
-                    self.front.lend(terms, tokens, tick, now);
+                    self.front.lend(terms, tokens, stamp, now);
                 }
             }
             (Verdict::Wait(wait), Some(cost)) => {
