@@ -57,7 +57,7 @@ fn work(
         .max_redirects(0)
         .timeout_global(Some(Duration::from_secs(30)));
     // A proxy from the environment could not reach this machine's own servers.
-    if url.starts_with("http://127.0.0.1:") {
+    if url.split_once("://").is_some_and(|(_, rest)| rest.starts_with("127.0.0.1:")) {
         config = config.proxy(None);
     }
     let (agent, mut tally) = (config.build().new_agent(), Tally::default());

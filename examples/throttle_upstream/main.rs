@@ -20,7 +20,8 @@ use upstream::{Meter, Reply, Upstream};
 /// Sends worker threads at an upstream, without and then with a shared token bucket.
 #[derive(Parser)]
 struct Options {
-    /// Your own endpoint, in place of the built-in one. It is only called through the bucket
+    /// Your own endpoint, in place of the built-in one. It is only called through the bucket,
+    /// whose rate stays the same after a 429
     #[arg(long, requires = "rate")]
     url: Option<String>,
     /// The upstream's limit, such as 10/s or "600 per minute"
@@ -69,12 +70,19 @@ impl Options {
 
         let report = report.map_err(|error| format!("calling {url} failed: {error}"))?;
         let reached = 100.0 * report.served_per_second() / self.rate.per_second();
-        println!("{report}\n  rate    {reached:.1}% of the limit, the first burst included\n");
+        println!("{report}");
+        // In a shorter run the first burst would be most of the figure.
+        if self.rate.per_second() * duration.as_secs_f64() >= 10.0 * self.capacity as f64 {
+            println!("  rate    {reached:.1}% of the limit, the first burst included");
+        }
+        println!();
         Ok(())
     }
 }
 
 fn run(options: &Options) -> Result<(), Box<dyn Error>> {
+    // For https. It builds far sooner than the provider that `ureq` would bring.
+    _ = rustls::crypto::ring::default_provider().install_default();
     let bucket = Arc::new(TokenBucket::new(options.capacity, options.rate)?);
     if options.url.is_none() {
         options.run("Without a bucket", None)?;
@@ -85,4 +93,22 @@ fn run(options: &Options) -> Result<(), Box<dyn Error>> {
 fn main() -> ExitCode {
     let result = run(&Options::parse()).inspect_err(|error| eprintln!("error: {error}"));
     result.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+#[test]
+fn https_url_starts_a_tls_handshake() {
+    use std::io::Read;
+
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let url = format!("https://{address}/");
+    let server = std::thread::spawn(move || {
+        let mut record_type = [0];
+        listener.accept()?.0.read_exact(&mut record_type).map(|()| record_type)
+    });
+    let error = run(&Options::parse_from(["", "--url", &url, "--rate", "1/s", "--workers", "1"]));
+    assert!(error.unwrap_err().to_string().starts_with("calling https://"));
+    // If the job never connected, this ends the server's wait.
+    _ = std::net::TcpStream::connect(address);
+    assert_eq!(server.join().unwrap().unwrap(), [22]);
 }
