@@ -109,6 +109,7 @@ fn main() -> Result<(), Failure> {
     report("the person", &person);
     report("the batch", &batch);
     let tokens: u64 = person.iter().chain(&batch).map(|call| call.tokens).sum();
-    println!("{:.0} tokens a minute", 60.0 * tokens as f64 / start.elapsed().as_secs_f64());
+    let per_minute = 60.0 * tokens as f64 / start.elapsed().as_secs_f64();
+    println!("{per_minute:.0} tokens a minute, with the 2,000 that the bucket held at the start");
     Ok(())
 }

@@ -36,8 +36,10 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     }
     let number = text.strip_suffix('s').unwrap_or(text).trim_end().parse::<f64>();
     let number = number.map_err(|_| "expected one time in seconds, such as 12.5")?;
-    if !(0.0..1e10).contains(&number) {
-        return Err("a time must be from 0 to 10^10 seconds; are these milliseconds?");
+    if number.is_nan() || number < 0.0 {
+        return Err("a time must be zero or more");
+    } else if number >= 1e10 {
+        return Err("a time must be under 10^10 seconds; are these milliseconds?");
     }
     // By its digits: as a float, a Unix time is off by enough to cross a window's edge.
     let digits = number.abs().to_string();

@@ -83,6 +83,9 @@ impl ManualClock {
     }
 
     /// Blocks until at least `count` threads or tasks are asleep on this clock.
+    ///
+    /// The tasks must run on other threads, or have been polled already. With `tokio::spawn`, that
+    /// takes `#[tokio::test(flavor = "multi_thread")]`.
     pub fn wait_for_sleepers(&self, count: usize) {
         let mut sleepers = self.0.sleepers.lock();
         while sleepers.bells.len() < count

@@ -153,6 +153,10 @@ impl TryFrom<f64> for Rate {
 }
 
 /// What a constructor takes as a rate: a [`Rate`], its text, or tokens per second as an `f64`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a rate",
+    note = "write text such as \"10/s\", tokens per second as a float such as 10.0, or a `Rate`"
+)]
 pub trait IntoRate {
     /// Makes the rate.
     ///

@@ -82,8 +82,8 @@ fn parse(text: &str) -> Result<Rate, String> {
     }
     let (count, words) = split_number(text)?;
     let count = count.ok_or(r#"it must start with a count, as in "100/min""#)?;
-    let (counted, period) =
-        split_period(words).ok_or(r#"it has no period; write one, as in "100/s" or "100/min""#)?;
+    let (counted, period) = split_period(words)
+        .ok_or(r#"it has no period after "/" or "per", as in "100/s" or "100 per minute""#)?;
     let count = match multiplier(counted)? {
         1 => count,
         // In fractions, so that 1.1k is the whole number 1100.

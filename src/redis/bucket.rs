@@ -66,8 +66,10 @@ impl Bucket {
         Ok(self.0.call(verb)?.wait)
     }
 
-    /// Replaces a grant's estimated cost with the `actual` one, as
-    /// [`Throttle::settle`](crate::Throttle::settle) does.
+    /// Replaces a grant's estimated cost with the `actual` one.
+    ///
+    /// A debt is always charged. Unlike [`Throttle::settle`](crate::Throttle::settle), it drops a
+    /// refund while any caller waits for its turn, since that turn would be given out twice.
     ///
     /// # Errors
     ///
@@ -122,8 +124,8 @@ impl Bucket {
 /// ```
 #[cfg(feature = "tokio")]
 impl Bucket {
-    /// As [`acquire`](Self::acquire). If it is dropped after it has reserved a turn, the turn is
-    /// wasted.
+    /// As [`acquire`](Self::acquire), and with a timeout of zero as `try_acquire`. If it is dropped
+    /// after it has reserved a turn, the turn is wasted.
     pub async fn acquire_async(
         &self,
         cost: u64,

@@ -212,6 +212,10 @@ impl StoreBuilder {
     }
 
     pub(super) fn connect_with(self, script: &str) -> Result<Store, Error> {
+        let is_tls = self.urls.iter().any(|url| url.to_lowercase().starts_with("rediss:"));
+        if is_tls && !cfg!(feature = "redis-tls") {
+            return Err(StoreError("a rediss:// URL needs the feature `redis-tls`".into()).into());
+        }
         // The URL itself is left out, since a mistyped one can hold a password anywhere.
         let form = "redis://[user][:password@]host[:port][/database]";
         let invalid = |error| StoreError(format!("invalid store URL, expected {form}: {error}"));

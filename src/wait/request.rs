@@ -14,6 +14,7 @@ use crate::{AcquireError, Permit, Priority, time};
 /// [`Keyed::request`](crate::Keyed::request).
 ///
 /// End it with [`wait`](Self::wait), or with `.await` under feature `tokio` or `async-io`.
+/// `G` is the limiter or the key that it borrows, and is always inferred.
 ///
 /// ```
 /// use penstock::{Priority, TokenBucket};

@@ -22,6 +22,12 @@ fn url_gives_the_password_and_the_database() {
     assert!(!format!("{builder:?} {store:?} {bucket:?} {refused}").contains("s3cr"));
 }
 
+#[cfg(not(feature = "redis-tls"))]
+#[test]
+fn tls_url_names_the_missing_feature() {
+    assert!(failure(Store::connect("rediss://127.0.0.1:1")).contains("`redis-tls`"));
+}
+
 #[test]
 fn bad_url_is_an_error_that_hides_its_password() {
     for url in [":s3cr@127.0.0.1", "http://:s3cr@127.0.0.1", "redis://:s3cr@127.0.0.1/x", ""] {
