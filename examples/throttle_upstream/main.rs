@@ -81,8 +81,6 @@ impl Options {
 }
 
 fn run(options: &Options) -> Result<(), Box<dyn Error>> {
-    // For https. It builds far sooner than the provider that `ureq` would bring.
-    _ = rustls::crypto::ring::default_provider().install_default();
     let bucket = Arc::new(TokenBucket::new(options.capacity, options.rate)?);
     if options.url.is_none() {
         options.run("Without a bucket", None)?;
