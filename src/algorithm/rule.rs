@@ -30,6 +30,12 @@ pub trait Rule: Copy + Debug + PartialEq + Send + Sync + 'static {
     /// The greatest cost that can ever be granted.
     fn capacity(&self) -> Self::Cost;
 
+    /// Whether a request of `cost` would take any tokens, now or at its turn.
+    #[inline(always)]
+    fn can_charge(&self, cost: Self::Cost) -> bool {
+        !cost.is_zero() && cost.within(self.capacity()).is_ok()
+    }
+
     /// The greatest cost that fits at `now`.
     fn available(&self, state: &Self::State, now: Nanos) -> Self::Cost;
 
@@ -159,8 +165,7 @@ pub(crate) fn try_take_coarsely<R: Rule>(
     cost: R::Cost,
     coarse: Option<Nanos>,
 ) -> Verdict {
-    let Some(coarse) = coarse.filter(|_| !cost.is_zero() && cost.within(rule.capacity()).is_ok())
-    else {
+    let Some(coarse) = coarse.filter(|_| rule.can_charge(cost)) else {
         return Verdict::Undecided;
     };
     let latest = coarse.saturating_add(COARSE_LAG);

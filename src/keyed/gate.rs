@@ -79,19 +79,14 @@ impl<K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Gate for Key<'_, K, A, Q> {
         cost: A::Cost,
         action: impl FnOnce(&mut Ledger<A::Rule>) -> T,
     ) -> Result<T, AcquireError> {
-        let hold = || self.hold(self.lock(), |rule| leaves_a_key(rule, cost));
+        // A request that can take nothing leaves no key behind, and so needs no room.
+        let hold = || self.hold(self.lock(), |rule| rule.can_charge(cost));
         let held = hold().or_else(|| {
             self.keyed.sweep_for_room(self.shard());
             hold()
         });
         Ok(self.visit(held.ok_or(AcquireError::TooManyKeys)?, action))
     }
-}
-
-/// A request that can take nothing leaves no key behind, and so needs no room.
-#[inline]
-fn leaves_a_key<R: Rule>(rule: &R, cost: R::Cost) -> bool {
-    !cost.is_zero() && cost.within(rule.capacity()).is_ok()
 }
 
 /// A locked shard that holds the key.
@@ -149,7 +144,7 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
 
     #[inline(never)]
     fn decide_new(self, shard: Guard<'a, K, A>, cost: A::Cost) -> Verdict {
-        if !leaves_a_key(&self.keyed.rule, cost) {
+        if !self.keyed.rule.can_charge(cost) {
             return Verdict::Undecided;
         }
         let held = self.add(shard, |_| true);

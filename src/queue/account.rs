@@ -42,7 +42,7 @@ impl<R: Rule> Account<R> {
 
     #[inline(always)]
     pub(super) fn try_take(&mut self, cost: R::Cost) -> Verdict {
-        if self.is_paused() && !cost.is_zero() && cost.within(self.rule.capacity()).is_ok() {
+        if self.is_paused() && self.rule.can_charge(cost) {
             return Verdict::not_before(self.turn(cost), self.now);
         }
         rule::try_take(&self.rule, &mut self.state, cost, self.now)
