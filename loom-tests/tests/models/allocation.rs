@@ -1,10 +1,20 @@
 //! Never too many.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_loom::{AcquireError, ManualClock, take_seat};
+use penstock_loom::{AcquireError, ManualClock, TokenBucket, take_seat};
 
 use crate::{SECOND, empty, full, large_model, model, spawn};
+
+const TICK: Duration = Duration::from_millis(4);
+
+/// A bucket of 16 whose grants lend two spare tokens, and that is full again long before the next
+/// tick.
+fn quick_to_fill() -> (Arc<TokenBucket>, ManualClock) {
+    let clock = ManualClock::with_tick(TICK);
+    (full(16, "20/ms", &clock), clock)
+}
 
 #[test]
 fn locked_path_never_over_allocates() {
@@ -58,12 +68,9 @@ fn two_trays_together_give_each_token_once() {
 #[test]
 fn late_take_from_the_tray_is_charged_late() {
     model(|| {
-        let tick = Duration::from_millis(4);
-        let clock = ManualClock::with_tick(tick);
-        let bucket = full(16, "20/ms", &clock);
-        // This lends two spare tokens, and the bucket is full again long before the next tick.
+        let (bucket, clock) = quick_to_fill();
         bucket.try_acquire(1).unwrap();
-        clock.advance(tick / 2);
+        clock.advance(TICK / 2);
         let other = spawn(&bucket, |bucket| bucket.try_acquire(2).is_ok());
         assert_ne!(bucket.try_acquire(16).is_ok(), other.join().unwrap());
     });
@@ -72,11 +79,9 @@ fn late_take_from_the_tray_is_charged_late() {
 #[test]
 fn lender_that_stalls_lends_nothing() {
     model(|| {
-        let tick = Duration::from_millis(4);
-        let clock = ManualClock::with_tick(tick);
-        let bucket = full(16, "20/ms", &clock);
+        let (bucket, clock) = quick_to_fill();
         let lender = spawn(&bucket, |bucket| bucket.try_acquire(1).is_ok());
-        clock.advance(10 * tick);
+        clock.advance(10 * TICK);
         assert!(lender.join().unwrap());
         bucket.try_acquire(2).unwrap();
         assert!(bucket.try_acquire(16).is_err());
@@ -87,9 +92,7 @@ fn lender_that_stalls_lends_nothing() {
 fn sign_never_gives_another_costs_hint() {
     model(|| {
         let (bucket, _) = empty(20);
-        let hint = |bucket: &penstock_loom::TokenBucket, cost| {
-            bucket.try_acquire(cost).unwrap_err().retry_after()
-        };
+        let hint = |bucket: &TokenBucket, cost| bucket.try_acquire(cost).unwrap_err().retry_after();
         // Costs 1 and 17 share a sign.
         hint(&bucket, 17);
         let other = spawn(&bucket, move |bucket| (hint(bucket, 1), hint(bucket, 17)));
