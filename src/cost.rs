@@ -10,6 +10,9 @@ pub trait Cost: Copy + Debug + Eq + Send + Sync + Unpin + 'static + Tokens {}
 impl Cost for u64 {}
 impl<const N: usize> Cost for [u64; N] {}
 
+/// The most limits that a tuple can have.
+pub(crate) const MAX_MEMBERS: usize = 4;
+
 /// The arithmetic of a [`Cost`], member by member.
 pub trait Tokens: Copy {
     const MEMBERS: usize;
@@ -42,6 +45,26 @@ pub trait Tokens: Copy {
     #[inline]
     fn minus(self, other: Self) -> Self {
         Self::from_fn(|index| self.member(index).saturating_sub(other.member(index)))
+    }
+
+    #[inline]
+    fn greatest(self, other: Self) -> Self {
+        Self::from_fn(|index| self.member(index).max(other.member(index)))
+    }
+
+    #[inline]
+    fn least(self, other: Self) -> Self {
+        Self::from_fn(|index| self.member(index).min(other.member(index)))
+    }
+
+    /// As a cost of the largest tuple. The members that it does not have are zero.
+    fn widen(self) -> [u64; MAX_MEMBERS] {
+        std::array::from_fn(|index| if index < Self::MEMBERS { self.member(index) } else { 0 })
+    }
+
+    /// `value` for the member at `index`, and `others` for the rest.
+    fn only(index: usize, value: u64, others: u64) -> Self {
+        Self::from_fn(|member| if member == index { value } else { others })
     }
 
     #[inline]

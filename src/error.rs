@@ -4,7 +4,7 @@ use std::error::Error;
 use std::fmt;
 use std::time::Duration;
 
-use crate::time::{self, Nanos};
+use crate::time::Instant;
 
 /// Why a request was not granted. A request that fails takes nothing.
 ///
@@ -42,6 +42,46 @@ pub enum AcquireError {
     TooManyKeys,
     /// `close()` was called.
     Closed,
+    /// The limit's store gave no usable answer. Its `last_error()` has the full text.
+    #[non_exhaustive]
+    Store {
+        /// What kind of failure it was.
+        kind: StoreErrorKind,
+    },
+}
+
+/// The ways in which a store can fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StoreErrorKind {
+    /// The server cannot be reached, or the file cannot be opened or written.
+    Unreachable,
+    /// The server gave no answer, or the file stayed locked, for the store's timeout.
+    TimedOut,
+    /// The password is wrong, or the user may not run the commands that a limit needs.
+    Denied,
+    /// The server is a replica, or the file is read-only.
+    ReadOnly,
+    /// What is stored is damaged, or was written by a later version.
+    Format,
+    /// The name is in use with another algorithm.
+    OtherAlgorithm,
+    /// The URL is invalid, or the server is of the wrong kind or refuses for a reason of its own.
+    Setup,
+}
+
+impl fmt::Display for StoreErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unreachable => "it cannot be reached",
+            Self::TimedOut => "it did not answer in time",
+            Self::Denied => "it denies access",
+            Self::ReadOnly => "it is read-only",
+            Self::Format => "its data is damaged or from a later version",
+            Self::OtherAlgorithm => "the name is in use with another algorithm",
+            Self::Setup => "it is not set up for this",
+        })
+    }
 }
 
 impl AcquireError {
@@ -54,8 +94,8 @@ impl AcquireError {
     }
 
     #[inline]
-    pub(crate) fn not_before(turn: Nanos, now: Nanos) -> Self {
-        Self::Unavailable { retry_after: time::until(turn, now) }
+    pub(crate) fn not_before(turn: Instant, now: Instant) -> Self {
+        Self::Unavailable { retry_after: turn.wait_from(now) }
     }
 }
 
@@ -72,6 +112,7 @@ impl fmt::Display for AcquireError {
             Self::QueueFull => f.write_str("the line is full: `max_waiters` are already waiting"),
             Self::TooManyKeys => f.write_str("no room for a new key: `max_keys` are in use"),
             Self::Closed => f.write_str("the rate limiter is closed"),
+            Self::Store { kind } => write!(f, "the rate limit's store failed: {kind}"),
         }
     }
 }

@@ -51,26 +51,38 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 // From the bottom up. Each group uses only those before it.
-mod bell;
 mod clock;
 mod cost;
 mod error;
+mod notifier;
 mod permit;
 mod rate;
+mod stats;
 mod sync;
 mod time;
 
 pub mod algorithm;
 
+mod feedback;
+mod limit;
 mod queue;
 
-mod keyed;
-#[cfg(feature = "redis")]
-pub mod redis;
-mod throttle;
+mod scheduler;
+
+#[cfg(feature = "_store")]
+mod store;
+
 mod wait;
 
+mod throttle;
+
+mod keyed;
+
 mod adapter;
+#[cfg(feature = "redis")]
+pub mod redis;
+#[cfg(feature = "sqlite")]
+pub mod sqlite;
 
 #[cfg(doctest)]
 mod manual;
@@ -87,14 +99,18 @@ pub use self::algorithm::limiter::{Decision, Limiter, over_limit, replay};
 pub use self::clock::TokioClock;
 pub use self::clock::{Clock, ManualClock};
 pub use self::cost::Cost;
-pub use self::error::{AcquireError, ConfigError};
-pub use self::keyed::{AsKey, Keyed, KeyedBuilder};
+pub use self::error::{AcquireError, ConfigError, StoreErrorKind};
+pub use self::feedback::Feedback;
+pub use self::keyed::{AsKey, Key, Keyed, KeyedBuilder};
 pub use self::permit::Permit;
-pub use self::queue::{Priority, Stats};
+pub use self::queue::Priority;
 pub use self::rate::{IntoRate, Rate};
+pub use self::stats::Stats;
+#[cfg(feature = "_store")]
+pub use self::store::{Store, StoreError};
 #[cfg(penstock_loom)]
-pub use self::sync::take_seat;
+pub use self::throttle::set_thread_slot;
 pub use self::throttle::{Throttle, ThrottleBuilder, TokenBucket};
-#[cfg(any(feature = "tokio", feature = "async-io"))]
+#[cfg(feature = "_async")]
 pub use self::wait::Acquire;
-pub use self::wait::{Member, Request};
+pub use self::wait::{Handle, Member, Request};

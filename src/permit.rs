@@ -1,7 +1,9 @@
 //! The record of a grant.
 
+use std::hash::{BuildHasher, RandomState};
+
 use crate::AcquireError;
-use crate::time::Nanos;
+use crate::time::Instant;
 
 /// How every way of acquiring ends.
 pub(crate) type Outcome<C> = Result<Permit<C>, AcquireError>;
@@ -9,7 +11,8 @@ pub(crate) type Outcome<C> = Result<Permit<C>, AcquireError>;
 /// Proof that tokens were granted.
 ///
 /// A permit borrows nothing, and dropping it does nothing: the tokens are spent. Keep it only to
-/// [`settle`](crate::Throttle::settle) it, with the limiter that granted it.
+/// [`settle`](crate::Throttle::settle) or [`report`](crate::Throttle::report) it. Only the limiter
+/// and the key that granted it give a refund for it.
 ///
 /// ```
 /// let bucket = penstock::TokenBucket::new(10, "1/s")?;
@@ -27,34 +30,37 @@ pub(crate) type Outcome<C> = Result<Permit<C>, AcquireError>;
 /// ```
 #[derive(Debug, PartialEq, Eq)]
 pub struct Permit<C = u64> {
-    pub(crate) cost: C,
-    pub(crate) granted: Moment,
+    pub(crate) grant: Grant<C>,
+    pub(crate) issuer: Issuer,
 }
 
 impl<C: Copy> Permit<C> {
-    #[inline]
-    pub(crate) fn new(cost: C, now: Nanos) -> Self {
-        Self { cost, granted: Moment::at(now) }
-    }
-
     /// The tokens that were taken.
     pub fn cost(&self) -> C {
-        self.cost
+        self.grant.cost
     }
 }
 
-/// When a grant happened. The two instants differ only for a waiter that woke late.
+/// What a limit has to know of a grant to settle it later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Moment {
-    /// When it fell due. Buckets are charged here, so that a late wake-up loses no refill.
-    pub(crate) due: Nanos,
-    /// When it was handed out. Windows are charged here, since that is what the upstream sees.
-    pub(crate) real: Nanos,
+pub struct Grant<C> {
+    pub(crate) cost: C,
+    pub(crate) time: Instant,
+    /// All the tokens that the limit had granted, these included. It puts grants in order.
+    pub(crate) serial: C,
 }
 
-impl Moment {
+/// Tells one limit's permits from those of every other limiter and key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Issuer(pub(crate) u64);
+
+impl Issuer {
+    pub(crate) fn random() -> Self {
+        Self(RandomState::new().hash_one(()))
+    }
+
     #[inline]
-    pub(crate) fn at(now: Nanos) -> Self {
-        Self { due: now, real: now }
+    pub(crate) fn permit<C>(self, grant: Grant<C>) -> Permit<C> {
+        Permit { grant, issuer: self }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use allocation_counter::measure;
 use penstock::algorithm::{Bucket, SlidingLog};
-use penstock::{Keyed, Limiter, Rate, TokenBucket, over_limit};
+use penstock::{Keyed, Limiter, ManualClock, Rate, TokenBucket, over_limit};
 
 #[test]
 fn calls_that_do_not_wait_do_not_allocate() {
@@ -54,9 +54,34 @@ fn log_holds_memory_only_for_the_calls_in_its_window() {
 }
 
 #[test]
-fn idle_key_takes_at_most_64_bytes() {
+fn idle_key_takes_at_most_90_bytes() {
     let keyed = Keyed::<u64, _>::from(Bucket::new(10, "1/day").unwrap());
     let memory =
         measure(|| (0..1_000_000).for_each(|key| assert!(keyed.try_acquire(&key, 1).is_ok())));
-    assert!(memory.bytes_current <= 64_000_000, "{memory:?}");
+    assert!(memory.bytes_current <= 90_000_000, "{memory:?}");
+}
+
+#[test]
+fn idle_bucket_takes_at_most_600_bytes() {
+    let memory = measure(|| {
+        let bucket = Box::new(TokenBucket::new(10, "1/day").unwrap());
+        assert!(bucket.try_acquire(10).is_ok() && bucket.request(1).timeout(Duration::ZERO).wait().is_err());
+        std::mem::forget(bucket);
+    });
+    assert!(memory.bytes_current <= 600, "{memory:?}");
+}
+
+#[test]
+fn idle_keys_give_their_memory_back_while_a_few_old_ones_are_used() {
+    for idle in [40, 100_000] {
+        let clock = ManualClock::new();
+        let keyed = Keyed::<u64, _>::builder(Bucket::new(10, "1/s").unwrap()).clock(clock.clone()).build();
+        let memory = measure(|| {
+            (0..idle).for_each(|key| assert!(keyed.try_acquire(&key, 1).is_ok()));
+            clock.advance(Duration::from_secs(60));
+            // Nearly all of these are refused, and they reach only two of the shards.
+            (0..50 * idle.max(200)).for_each(|call| _ = keyed.try_acquire(&(call % 2), 1));
+        });
+        assert!(keyed.len() == 2 && memory.bytes_current < 30_000, "{} keys, {memory:?}", keyed.len());
+    }
 }

@@ -79,7 +79,7 @@ pub fn work_if_child() -> Result<(), Box<dyn Error>> {
         for asked in std::iter::repeat_with(now).take_while(|&asked| asked < duration) {
             match bucket.acquire(1, duration - asked) {
                 Ok(_) => grants.push([asked, now()].map(|time| time.as_micros())),
-                Err(penstock::redis::Error::Refused(_)) => break,
+                Err(penstock::AcquireError::TimedOut) => break,
                 Err(failure) => return Err(failure),
             }
         }

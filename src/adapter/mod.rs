@@ -1,7 +1,7 @@
-//! Thin layers over the public API, for the usual clients.
+//! Thin layers over the limiters, for the usual clients and servers.
 
 #[cfg(any(feature = "reqwest", feature = "ureq"))]
-mod http;
+mod client;
 pub mod io;
 #[cfg(feature = "reqwest")]
 pub mod reqwest;

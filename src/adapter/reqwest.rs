@@ -13,32 +13,39 @@
 //! # Ok::<(), penstock::ConfigError>(())
 //! ```
 
+use std::time::Instant;
+
 use ::http::Extensions;
 use reqwest_middleware::reqwest::{Request, Response, Url};
 use reqwest_middleware::{Error, Middleware, Next};
 
-pub use super::http::RateLimit;
-use super::http::Scope;
+pub use super::client::{Charge, Estimate, RateLimit};
+use super::client::Scope;
 use crate::algorithm::Algorithm;
 
 #[async_trait::async_trait]
-impl<A: Algorithm<Cost = u64>> Middleware for RateLimit<A> {
+impl<A: Algorithm> Middleware for RateLimit<A> {
     async fn handle(
         &self,
-        request: Request,
+        mut request: Request,
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> Result<Response, Error> {
         let key = |url: &Url| self.key(url.scheme(), url.host_str(), url.port());
         let host = key(request.url());
+        let cost = self.cost_of(extensions).map_err(Error::middleware)?;
+        let own_timeout = request.timeout().map(|&timeout| (timeout, Instant::now()));
+        let patience = self.patience(request.timeout().copied());
         let permit = match &self.scope {
-            Scope::All(throttle) => throttle.acquire_async(1, self.timeout).await,
-            Scope::PerHost(hosts) => hosts.acquire_async(&host, 1, self.timeout).await,
+            Scope::All(throttle) => throttle.acquire_async(cost, patience).renewing().await,
+            Scope::PerHost(hosts) => hosts.acquire_async(&host, cost, patience).renewing().await,
         };
-        permit.map_err(Error::middleware)?;
+        let permit = permit.map_err(Error::middleware)?;
+        *request.timeout_mut() = own_timeout.map(|(timeout, start)| timeout.saturating_sub(start.elapsed()));
 
-        let response = next.run(request, extensions).await?;
-        self.follow(response.status(), response.headers(), &host, || key(response.url()));
+        let mut response = next.run(request, extensions).await?;
+        let charge = self.report(permit, response.status(), response.headers(), host, || key(response.url()));
+        charge.attach(response.extensions_mut());
         Ok(response)
     }
 }

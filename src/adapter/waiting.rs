@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use crate::algorithm::Algorithm;
-use crate::{AcquireError, Permit, Throttle};
+use crate::permit::Outcome;
+use crate::wait::handle;
+use crate::Throttle;
 
-type Outcome<C> = Result<Permit<C>, AcquireError>;
 type Pending<C> = Pin<Box<dyn Future<Output = Outcome<C>> + Send + Sync>>;
 
 /// A place in a throttle's line, held from one poll to the next. Dropping it leaves the line.
@@ -24,7 +25,8 @@ impl<C: crate::Cost> Waiting<C> {
         self.0.is_some()
     }
 
-    /// Carries on waiting, or else asks for `cost`. It allocates only to wait.
+    /// Carries on waiting, or else asks for `cost`. It allocates only if that takes the lock. The permit may be
+    /// spent at once, however long ago the last poll was.
     #[inline(always)]
     pub(super) fn poll<A: Algorithm<Cost = C>>(
         &mut self,
@@ -34,12 +36,12 @@ impl<C: crate::Cost> Waiting<C> {
     ) -> Poll<Outcome<C>> {
         let pending = match &mut self.0 {
             Some(pending) => pending,
-            None => match throttle.try_acquire(cost) {
-                Err(AcquireError::Unavailable { .. }) => {
+            None => match handle::try_quickly(&**throttle, cost) {
+                Some(Ok(permit)) => return Poll::Ready(Ok(permit)),
+                _ => {
                     let throttle = Arc::clone(throttle);
-                    self.0.insert(Box::pin(async move { throttle.acquire_async(cost, None).await }))
+                    self.0.insert(Box::pin(async move { throttle.acquire_async(cost, None).renewing().await }))
                 }
-                outcome => return Poll::Ready(outcome),
             },
         };
         let outcome = ready!(pending.as_mut().poll(cx));

@@ -1,116 +1,146 @@
 //! The token bucket.
-//!
-//! Floats drift when a little refill is added on every call, so `(tokens, last_refill)` is an
-//! anchor: the balance is worked out from it each time, in whole *parts* of a token. A grant only
-//! subtracts from `tokens`. The anchor moves when the bucket is found full, so it also tells
-//! whether a refund has already come back as refill. Apart from that it moves only once in
-//! 2<sup>52</sup> tokens, to keep them exact.
 
-use super::algorithm;
-use super::balance::{Anchor, Balance};
-use super::rule::{Rule, Setting};
-use crate::permit::Moment;
+use super::history::History;
+use super::rule::Rule;
+use super::spec::{Kind, Spec};
+use super::traits::algorithm;
+use crate::permit::Grant;
 use crate::rate::{MAX_COUNT, checked_capacity};
-use crate::time::{self, Nanos};
 use crate::{ConfigError, IntoRate, Rate};
+use crate::time::{self, Instant, Span};
 
-/// `count` tokens every `period` nanoseconds, in lowest terms, up to `capacity`.
-/// A token is `period` parts, and a nanosecond adds `count` of them.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Refill {
-    capacity: u64,
-    count: u64,
-    period: u64,
+/// What is in a bucket. Nothing runs in the background: the refill is added when tokens are taken.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Balance {
+    /// The whole tokens that were there at `last_refill`. It is below zero after a debt.
+    pub(crate) tokens: f64,
+    /// During a pause this is the pause's end, so that nothing is added before then.
+    pub(crate) last_refill: Instant,
+    /// The parts of the next token. Adding these to the float would round, and drift over time.
+    pub(crate) fraction: u64,
+    pub(crate) history: History,
 }
 
 impl Refill {
-    /// The balance at `now` in parts, before it is capped.
-    #[inline]
-    fn level(&self, balance: &Balance, now: Nanos) -> i128 {
-        let Anchor { tokens, last_refill, parts } = balance.anchor();
-        let whole = i128::from(tokens as i64) * i128::from(self.period as i64);
-        whole + parts + self.refill(now.saturating_sub(last_refill))
+    /// Adds what has flowed in since `last_refill`. What does not fit is lost.
+    #[inline(always)]
+    fn refill(&self, balance: &mut Balance, now: Instant) {
+        let parts = self.parts_gained(balance, now);
+        if parts >= self.parts_missing(balance, self.capacity) {
+            (balance.tokens, balance.fraction) = (self.capacity as i64 as f64, 0);
+            balance.history = History::full_at(now);
+        } else {
+            self.add_parts(balance, parts);
+            balance.history.fade(self.tokens_in(now - balance.last_refill));
+        }
+        balance.last_refill = balance.last_refill.max(now);
     }
 
     /// When `cost` tokens will be there: now, or as soon as the deficit has been refilled.
-    #[inline]
-    fn due(&self, balance: &Balance, cost: u64, now: Nanos) -> Nanos {
-        let deficit = self.parts(cost) - self.level(balance, now);
-        if deficit <= 0 {
+    #[inline(always)]
+    pub(super) fn due(&self, balance: &Balance, cost: u64, now: Instant) -> Instant {
+        let deficit = self.parts_missing(balance, cost).saturating_sub(self.parts_gained(balance, now));
+        if deficit == 0 {
             return now;
         }
-        let wait = time::saturate(divide(deficit - 1, self.count) + 1);
-        now.max(balance.last_refill()).saturating_add(wait)
+        let wait = Span(time::saturate(divide(deficit - 1, self.count) + 1));
+        now.max(balance.last_refill) + wait
     }
 
-    /// Moves the anchor to `now` if the bucket is full. What flowed over is lost.
-    #[inline]
-    fn cap(&self, balance: &mut Balance, now: Nanos) {
-        if self.is_fresh(balance, now) {
-            *balance = self.full(balance.last_refill().max(now));
+    /// The parts that the bucket has at `now` beyond its whole `tokens`.
+    #[inline(always)]
+    fn parts_gained(&self, balance: &Balance, now: Instant) -> u128 {
+        u128::from((now - balance.last_refill).0) * u128::from(self.count) + u128::from(balance.fraction)
+    }
+
+    /// By how many parts the whole `tokens` fall short of `target`.
+    #[inline(always)]
+    fn parts_missing(&self, balance: &Balance, target: u64) -> u128 {
+        let missing = if balance.tokens >= 0.0 {
+            target.saturating_sub(balance.tokens as i64 as u64)
+        } else {
+            std::hint::cold_path();
+            target.saturating_add(-balance.tokens as u64)
+        };
+        u128::from(missing) * u128::from(self.period)
+    }
+
+    /// Makes `parts` what the bucket has beyond its whole `tokens`, and carries over whole ones.
+    #[inline(always)]
+    fn add_parts(&self, balance: &mut Balance, parts: u128) {
+        balance.fraction = parts as u64;
+        if parts >= u128::from(self.period) {
+            let whole = divide(parts, self.period) as u64;
+            balance.tokens += whole as f64;
+            balance.fraction = (parts - u128::from(whole) * u128::from(self.period)) as u64;
         }
+    }
+
+    /// Roughly how many tokens flow in over `span`. Only the bound on refunds uses this.
+    #[inline(always)]
+    fn tokens_in(&self, span: Span) -> f64 {
+        span.0 as f64 * self.speed
     }
 
     /// Charges `cost` to a waiter that had to wait for `needed` tokens.
     ///
-    /// Its wait was rounded up to a whole nanosecond. The refill of that sliver is kept even if it
-    /// lies over the cap, or at capacity 1 and 3/s the third turn would come after 1 s.
-    pub(super) fn take_due(&self, balance: &mut Balance, needed: u64, cost: u64, due: Nanos) {
-        let level = self.level(balance, due);
-        if self.is_fresh(balance, due) && level - self.parts(needed) < self.refill(1) {
-            self.cap(balance, due);
-            self.set_level(balance, level - self.parts(cost), due);
-        } else {
-            self.take(balance, cost, due);
+    /// Its wait was rounded up to a whole tick. The refill of that sliver is kept even if it lies
+    /// over the capacity, or at capacity 1 and 3/s the third turn would come after 1 s.
+    pub(super) fn take_due(&self, balance: &mut Balance, needed: u64, cost: u64, due: Instant) {
+        let (gained, missing) = (self.parts_gained(balance, due), self.parts_missing(balance, needed));
+        let sliver = gained.checked_sub(missing).filter(|&parts| parts < u128::from(self.count));
+        let was_short = balance.tokens < needed as f64;
+        self.refill(balance, due);
+        if let Some(sliver) = sliver.filter(|_| was_short) {
+            balance.tokens = needed as f64;
+            self.add_parts(balance, sliver);
         }
+        balance.tokens -= cost as f64;
+        balance.history.note_grant(cost as f64);
     }
 
-    /// Makes `level` the balance at `now`. A debt stops at 2^64 tokens.
-    #[cold]
-    fn set_level(&self, balance: &mut Balance, level: i128, now: Nanos) {
-        let (period, mut last_refill) = (self.parts(1), balance.last_refill());
-        let elapsed = now.saturating_sub(last_refill);
-        let mut parts = level.max(-(period << 64)) - self.refill(elapsed);
-        if parts <= LOWEST as i128 * period {
-            let whole_periods = elapsed - elapsed % self.period;
-            last_refill += whole_periods;
-            parts += self.refill(whole_periods);
+    /// Puts back up to `allowed(balance)` tokens.
+    pub(super) fn put_back(
+        &self,
+        balance: &mut Balance,
+        now: Instant,
+        allowed: impl FnOnce(&mut Balance) -> u64,
+    ) {
+        self.refill(balance, now);
+        balance.tokens += allowed(balance) as f64;
+        if balance.tokens >= self.capacity as f64 {
+            self.refill(balance, now);
         }
-        let tokens = parts.div_euclid(period).max(LOWEST as i128);
-        parts -= tokens * period;
-        *balance = Balance::new(Anchor { tokens: tokens as f64, last_refill, parts });
-    }
-
-    #[inline]
-    fn full(&self, last_refill: Nanos) -> Balance {
-        Balance::new(Anchor { tokens: self.capacity as i64 as f64, last_refill, parts: 0 })
-    }
-
-    pub(super) fn new(capacity: u64, rate: Rate) -> Self {
-        let (count, period) = rate.per_nanosecond();
-        Self { capacity, count, period }
-    }
-
-    #[inline]
-    fn refill(&self, span: Nanos) -> i128 {
-        i128::from(span) * i128::from(self.count)
-    }
-
-    #[inline]
-    fn parts(&self, tokens: u64) -> i128 {
-        i128::from(tokens) * i128::from(self.period)
     }
 }
 
-/// The anchor moves before `tokens` falls this low, well inside the whole numbers of an `f64`.
-const LOWEST: f64 = -((MAX_COUNT / 2) as f64);
+/// A bucket's settings: `count` tokens every `period` ticks, up to `capacity`.
+///
+/// To keep the sums exact, a token is `period` parts, and each tick adds `count` of them.
+#[derive(Clone, Copy, Debug)]
+pub struct Refill {
+    capacity: u64,
+    count: u64,
+    period: u64,
+    /// `count / period`.
+    speed: f64,
+    rate: Rate,
+}
 
-/// Divides a number that is not negative, in 64 bits where it fits them.
-#[inline]
-fn divide(parts: i128, by: u64) -> u128 {
+/// `1/s` and `60/min` are the same bucket.
+impl PartialEq for Refill {
+    fn eq(&self, other: &Self) -> bool {
+        (self.capacity, self.count, self.period) == (other.capacity, other.count, other.period)
+    }
+}
+
+/// Divides in 64 bits where that is enough, which is several times faster.
+#[inline(always)]
+fn divide(parts: u128, by: u64) -> u128 {
     match u64::try_from(parts) {
+        Ok(_) if by == 1 => parts,
         Ok(parts) => (parts / by).into(),
-        Err(_) => parts as u128 / u128::from(by),
+        Err(_) => parts / u128::from(by),
     }
 }
 
@@ -118,13 +148,16 @@ impl Rule for Refill {
     type Cost = u64;
     type State = Balance;
 
-    fn fresh(&self) -> Balance {
-        self.full(0)
+    fn from_specs(spec: impl Fn(usize) -> Spec) -> Self {
+        let spec @ Spec { capacity, count, period, rate, .. } = spec(0);
+        Self { capacity, count, period: period.0, speed: spec.speed(), rate }
     }
 
     #[inline]
-    fn is_fresh(&self, balance: &Balance, now: Nanos) -> bool {
-        self.level(balance, now) >= self.parts(self.capacity)
+    fn spec(&self, _: usize) -> Spec {
+        let Self { capacity, count, period, rate, .. } = *self;
+        let (period, margin, resolution) = (Span(period), Span::ZERO, Span::ZERO);
+        Spec { kind: Kind::Bucket, rate, count, period, capacity, margin, resolution, calendar_shift: 0 }
     }
 
     #[inline]
@@ -132,87 +165,77 @@ impl Rule for Refill {
         self.capacity
     }
 
-    #[inline]
-    fn available(&self, balance: &Balance, now: Nanos) -> u64 {
-        time::saturate(divide(self.level(balance, now).max(0), self.period)).min(self.capacity)
+    fn fresh(&self) -> Balance {
+        Balance { tokens: self.capacity as f64, ..Balance::default() }
     }
 
     #[inline]
-    fn turn(&self, balance: &Balance, cost: u64, now: Nanos) -> Nanos {
+    fn is_fresh(&self, balance: &Balance, now: Instant) -> bool {
+        self.parts_gained(balance, now) >= self.parts_missing(balance, self.capacity)
+    }
+
+    #[inline]
+    fn available(&self, balance: &Balance, now: Instant) -> u64 {
+        let mut balance = *balance;
+        self.refill(&mut balance, now);
+        balance.tokens as u64
+    }
+
+    #[inline(always)]
+    fn turn(&self, balance: &Balance, cost: u64, now: Instant) -> Instant {
         self.due(balance, cost, now)
     }
 
     #[inline(always)]
-    fn take(&self, balance: &mut Balance, cost: u64, now: Nanos) {
-        self.cap(balance, now);
-        let tokens = balance.tokens_mut();
-        let left = *tokens - cost as i64 as f64;
-        if cost <= MAX_COUNT && left > LOWEST {
-            *tokens = left;
-        } else {
-            std::hint::cold_path();
-            let level = self.level(balance, now).saturating_sub(self.parts(cost));
-            self.set_level(balance, level, now);
+    fn take(&self, balance: &mut Balance, cost: u64, now: Instant) {
+        self.refill(balance, now);
+        balance.history.note_balance(balance.tokens, self.capacity as i64 as f64, now);
+        balance.history.note_grant(cost as f64);
+        balance.tokens -= cost as f64;
+    }
+
+    fn take_turn(&self, balance: &mut Balance, cost: u64, due: Instant, _: Instant) {
+        self.take_due(balance, cost, cost, due);
+    }
+
+    fn refund(&self, balance: &mut Balance, tokens: u64, grant: &Grant<u64>, now: Instant) {
+        let is_last_grant = balance.last_refill <= grant.time;
+        self.put_back(balance, now, |Balance { tokens: held, history, .. }| {
+            let refilled = if is_last_grant { 0.0 } else { self.tokens_in(now - grant.time) };
+            history.allow_refund(tokens, grant, refilled, *held, self.capacity as f64)
+        });
+    }
+
+    fn lower_to(&self, balance: &mut Balance, remaining: u64, now: Instant) {
+        if remaining < self.capacity {
+            self.refill(balance, now);
+            if balance.tokens >= remaining as f64 {
+                (balance.tokens, balance.fraction) = (remaining as f64, 0);
+            }
         }
     }
 
-    fn take_turn(&self, balance: &mut Balance, cost: u64, at: Moment) {
-        self.take_due(balance, cost, cost, at.due);
+    fn pause(&self, balance: &mut Balance, now: Instant, until: Instant) {
+        self.refill(balance, now);
+        balance.last_refill = until;
+        balance.history.end_burst();
     }
 
-    fn refund(&self, balance: &mut Balance, tokens: u64, granted: Moment, now: Nanos) {
-        if granted.due < balance.last_refill() || self.is_fresh(balance, now) {
-            return;
-        }
-        let level = self.level(balance, now) + self.parts(tokens);
-        if level < self.parts(self.capacity)
-            && tokens <= MAX_COUNT
-            && *balance.tokens_mut() > LOWEST
-        {
-            *balance.tokens_mut() += tokens as f64;
-        } else {
-            self.set_level(balance, level.min(self.parts(self.capacity)), now);
-        }
-    }
-
-    fn lower_to(&self, balance: &mut Balance, remaining: u64, now: Nanos) {
-        self.cap(balance, now);
-        if self.level(balance, now) > self.parts(remaining) {
-            self.set_level(balance, self.parts(remaining), now);
-        }
-    }
-
-    fn skip(&self, balance: &mut Balance, from: Nanos, to: Nanos) {
-        self.cap(balance, from);
-        self.set_level(balance, self.level(balance, from), to);
+    fn migrate(&self, old: &Self, balance: &mut Balance, now: Instant) {
+        old.refill(balance, now);
+        let fraction = u128::from(balance.fraction) * u128::from(self.period);
+        balance.fraction = (fraction / u128::from(old.period)) as u64;
+        balance.history.end_burst();
+        self.refill(balance, now);
     }
 
     #[inline]
-    fn indifferent(&self, balance: &Balance, from: Nanos, to: Nanos) -> Option<Nanos> {
-        (!self.is_fresh(balance, to)).then_some(from.max(balance.last_refill()))
-    }
-
-    /// 100 µs of refill, and at most an eighth of the bucket.
-    #[inline]
-    fn spare(&self) -> u64 {
-        time::saturate(divide(self.refill(100_000), self.period)).min(self.capacity / 8)
-    }
-
-    fn changed(&self, _: usize, setting: Setting) -> Result<Self, ConfigError> {
-        Ok(match setting {
-            Setting::Rate(rate) => Self::new(self.capacity, rate),
-            Setting::Capacity(capacity) => Self { capacity: checked_capacity(capacity)?, ..*self },
-        })
-    }
-
-    fn adopt(&self, old: &Self, balance: &mut Balance, now: Nanos) {
-        old.cap(balance, now);
-        if (self.count, self.period) != (old.count, old.period) {
-            let (level, from, to) = (old.level(balance, now), old.parts(1), self.parts(1));
-            let level = level.div_euclid(from) * to + level.rem_euclid(from) * to / from;
-            self.set_level(balance, level, now);
+    fn earliest(&self, balance: &Balance, ahead: u64, cost: u64, now: Instant) -> Instant {
+        let mut balance = *balance;
+        if self.is_fresh(&balance, now) {
+            self.refill(&mut balance, now);
         }
-        self.cap(balance, now);
+        self.due(&balance, ahead.saturating_add(cost), now)
     }
 }
 
@@ -246,7 +269,7 @@ impl Bucket {
     ///
     /// If the capacity is zero or above 2<sup>53</sup>, or the rate is invalid.
     pub fn new(capacity: u64, rate: impl IntoRate) -> Result<Self, ConfigError> {
-        Ok(Self::from_rule(Refill::new(checked_capacity(capacity)?, rate.into_rate()?)))
+        Ok(Self::from_spec(Spec::bucket(Kind::Bucket, checked_capacity(capacity)?, rate.into_rate()?)))
     }
 
     /// A full bucket that holds `burst` periods of `rate`: its count times `burst`, rounded down.

@@ -1,11 +1,11 @@
 //! The leaky bucket: a token bucket that holds nothing and grants on credit.
 
-use super::algorithm;
-use super::balance::Balance;
-use super::bucket::Refill;
-use super::rule::{Rule, Setting};
-use crate::permit::Moment;
-use crate::time::Nanos;
+use super::bucket::{Balance, Refill};
+use super::rule::Rule;
+use super::spec::{Kind, Spec};
+use super::traits::algorithm;
+use crate::permit::Grant;
+use crate::time::Instant;
 use crate::{ConfigError, IntoRate};
 
 /// An even drip with no burst: after a grant of `n`, the next is due `n / rate` later.
@@ -39,7 +39,7 @@ impl LeakyBucket {
     ///
     /// If the rate is invalid.
     pub fn new(rate: impl IntoRate) -> Result<Self, ConfigError> {
-        Ok(Self::from_rule(Drip(Refill::new(0, rate.into_rate()?))))
+        Ok(Self::from_spec(Spec::bucket(Kind::LeakyBucket, 0, rate.into_rate()?)))
     }
 }
 
@@ -51,8 +51,13 @@ impl Rule for Drip {
     type Cost = u64;
     type State = Balance;
 
-    fn fresh(&self) -> Balance {
-        self.0.fresh()
+    fn from_specs(spec: impl Fn(usize) -> Spec) -> Self {
+        Self(Refill::from_specs(spec))
+    }
+
+    #[inline]
+    fn spec(&self, _: usize) -> Spec {
+        Spec { kind: Kind::LeakyBucket, ..self.0.spec(0) }
     }
 
     #[inline]
@@ -60,46 +65,49 @@ impl Rule for Drip {
         u64::MAX
     }
 
+    fn fresh(&self) -> Balance {
+        self.0.fresh()
+    }
+
     #[inline]
-    fn available(&self, balance: &Balance, now: Nanos) -> u64 {
+    fn available(&self, balance: &Balance, now: Instant) -> u64 {
         if self.0.is_fresh(balance, now) { u64::MAX } else { 0 }
     }
 
     #[inline]
-    fn turn(&self, balance: &Balance, _: u64, now: Nanos) -> Nanos {
-        self.0.turn(balance, 0, now)
+    fn turn(&self, balance: &Balance, _: u64, now: Instant) -> Instant {
+        self.0.due(balance, 0, now)
     }
 
     #[inline]
-    fn take(&self, balance: &mut Balance, cost: u64, now: Nanos) {
+    fn take(&self, balance: &mut Balance, cost: u64, now: Instant) {
         self.0.take(balance, cost, now);
     }
 
-    fn take_turn(&self, balance: &mut Balance, cost: u64, at: Moment) {
-        self.0.take_due(balance, 0, cost, at.due);
+    fn take_turn(&self, balance: &mut Balance, cost: u64, due: Instant, _: Instant) {
+        self.0.take_due(balance, 0, cost, due);
     }
 
-    fn refund(&self, balance: &mut Balance, tokens: u64, granted: Moment, now: Nanos) {
-        self.0.refund(balance, tokens, granted, now);
-    }
-
-    /// Nothing is ever saved up, so there is nothing to lower.
-    fn lower_to(&self, _: &mut Balance, _: u64, _: Nanos) {}
-
-    fn skip(&self, balance: &mut Balance, from: Nanos, to: Nanos) {
-        self.0.skip(balance, from, to);
-    }
-
-    fn changed(&self, member: usize, setting: Setting) -> Result<Self, ConfigError> {
-        match setting {
-            Setting::Rate(_) => self.0.changed(member, setting).map(Self),
-            Setting::Capacity(capacity) => {
-                Err(ConfigError::new("capacity", capacity, "a leaky bucket has only a rate"))
-            }
+    /// A later grant shows that this one had been paid off, so only the last can be refunded.
+    fn refund(&self, balance: &mut Balance, tokens: u64, grant: &Grant<u64>, now: Instant) {
+        if balance.history.last_nearly_full <= grant.time {
+            self.0.put_back(balance, now, |_| tokens);
         }
     }
 
-    fn adopt(&self, old: &Self, balance: &mut Balance, now: Nanos) {
-        self.0.adopt(&old.0, balance, now);
+    /// Nothing is ever saved up, so there is nothing to lower.
+    fn lower_to(&self, _: &mut Balance, _: u64, _: Instant) {}
+
+    fn pause(&self, balance: &mut Balance, now: Instant, until: Instant) {
+        self.0.pause(balance, now, until);
+    }
+
+    fn migrate(&self, old: &Self, balance: &mut Balance, now: Instant) {
+        self.0.migrate(&old.0, balance, now);
+    }
+
+    fn earliest(&self, balance: &Balance, ahead: u64, cost: u64, now: Instant) -> Instant {
+        // In a tuple, a request that costs this member nothing need not wait for its last grant.
+        if cost == 0 { now } else { self.0.earliest(balance, ahead, 0, now) }
     }
 }

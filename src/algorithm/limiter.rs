@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::rule::{self, Rule, Verdict};
-use crate::time;
+use super::rule::{self, Rule};
+use crate::time::Instant;
 
 /// Decides on requests at the times that it is told. It is object-safe, and open to your own types.
 ///
@@ -100,16 +100,14 @@ pub(super) fn decide<R: Rule<Cost = u64>>(
     now: Duration,
     cost: u64,
 ) -> Decision {
-    let now = time::instant(now);
-    let verdict = rule::try_take(rule, state, cost, now);
+    let now = Instant::at(now);
+    let taken = match cost {
+        0 => Ok(()),
+        _ if cost > rule.capacity() => Err(None),
+        _ => rule::try_take(rule, state, cost, now).map_err(|turn| Some(turn.wait_from(now))),
+    };
     let remaining = rule.available(state, now);
-    match verdict {
-        Verdict::Granted(_) => Decision::allowed(remaining),
-        Verdict::Wait(wait) => Decision::refused(remaining, Some(Duration::from_nanos(wait))),
-        Verdict::Undecided => {
-            Decision::refused(remaining, (cost <= rule.capacity()).then_some(Duration::MAX))
-        }
-    }
+    taken.map_or_else(|wait| Decision::refused(remaining, wait), |()| Decision::allowed(remaining))
 }
 
 /// Asks `limiter` for one token at each of `times`, and says which were granted.

@@ -1,16 +1,30 @@
 //! What every algorithm tells the layers above it: time in, decision out.
 
 use std::fmt::Debug;
-use std::time::Duration;
 
+use super::spec::{Setting, Spec};
 use crate::cost::{Cost, Tokens};
-use crate::permit::{Moment, Outcome, Permit};
-use crate::time::{MILLISECOND, NEVER, Nanos};
-use crate::{AcquireError, ConfigError, Rate};
+use crate::permit::Grant;
+use crate::time::Instant;
+use crate::ConfigError;
 
-/// How far a coarse reading of the clock is assumed to lag at worst. Two ticks are usual, which is
-/// 2 to 20 ms; the rest is for a kernel whose timekeeping processor was held up.
-pub(crate) const COARSE_LAG: Nanos = 50 * MILLISECOND;
+/// Grants `cost` if it fits at `now`, and otherwise says when it will. A refusal writes nothing.
+///
+/// The cost is above zero and within the capacity.
+#[inline(always)]
+pub(crate) fn try_take<R: Rule>(
+    rule: &R,
+    state: &mut R::State,
+    cost: R::Cost,
+    now: Instant,
+) -> Result<(), Instant> {
+    let turn = rule.turn(state, cost, now);
+    if turn > now {
+        return Err(turn);
+    }
+    rule.take(state, cost, now);
+    Ok(())
+}
 
 /// An algorithm's settings and arithmetic. The state is apart, so that an idle key holds only that.
 ///
@@ -19,62 +33,80 @@ pub trait Rule: Copy + Debug + PartialEq + Send + Sync + 'static {
     type Cost: Cost;
     type State: Clone + Debug + Send + Sync;
 
-    /// The state before any call.
-    fn fresh(&self) -> Self::State;
+    /// Whether [`Spec::calendar_shift`] matters to it.
+    const FOLLOWS_CALENDAR: bool = false;
 
-    /// Whether a fresh state would decide the same from `now` on.
-    fn is_fresh(&self, state: &Self::State, now: Nanos) -> bool {
-        self.available(state, now) == self.capacity()
-    }
+    /// Makes a rule from the settings of each member. Only a tuple has more than one.
+    fn from_specs(spec: impl Fn(usize) -> Spec) -> Self;
+
+    fn spec(&self, member: usize) -> Spec;
 
     /// The greatest cost that can ever be granted.
     fn capacity(&self) -> Self::Cost;
 
-    /// Whether a request of `cost` would take any tokens, now or at its turn.
-    #[inline(always)]
-    fn can_charge(&self, cost: Self::Cost) -> bool {
-        !cost.is_zero() && cost.within(self.capacity()).is_ok()
+    /// The state before any call.
+    fn fresh(&self) -> Self::State;
+
+    /// Whether a fresh state would decide the same from `now` on.
+    fn is_fresh(&self, state: &Self::State, now: Instant) -> bool {
+        self.available(state, now) == self.capacity()
     }
 
+    // Granting.
+
     /// The greatest cost that fits at `now`.
-    fn available(&self, state: &Self::State, now: Nanos) -> Self::Cost;
+    fn available(&self, state: &Self::State, now: Instant) -> Self::Cost;
 
     /// The first instant from `now` on at which `cost` fits. It fits at every later one too.
     /// The cost is above zero and within the capacity.
-    fn turn(&self, state: &Self::State, cost: Self::Cost, now: Nanos) -> Nanos;
+    fn turn(&self, state: &Self::State, cost: Self::Cost, now: Instant) -> Instant;
 
     /// Charges `cost`, which is above zero. What does not fit is a debt.
-    fn take(&self, state: &mut Self::State, cost: Self::Cost, now: Nanos);
+    fn take(&self, state: &mut Self::State, cost: Self::Cost, now: Instant);
 
-    /// Charges a waiter whose turn has come.
-    fn take_turn(&self, state: &mut Self::State, cost: Self::Cost, at: Moment) {
-        self.take(state, cost, at.real);
+    /// Charges a waiter whose turn came at `due`, and who is served at `now`. A bucket is charged
+    /// at `due`, so that a late wake-up loses no refill. A window counts what the upstream sees.
+    fn take_turn(&self, state: &mut Self::State, cost: Self::Cost, _due: Instant, now: Instant) {
+        self.take(state, cost, now);
     }
 
-    /// Gives back `tokens` of a grant, unless time has already given them back.
-    fn refund(&self, state: &mut Self::State, tokens: Self::Cost, granted: Moment, now: Nanos);
+    // Changes.
+
+    /// Gives back up to `tokens` of a grant: as many as time has not given back already.
+    fn refund(
+        &self,
+        state: &mut Self::State,
+        tokens: Self::Cost,
+        grant: &Grant<Self::Cost>,
+        now: Instant,
+    );
 
     /// Leaves at most `remaining` available.
-    fn lower_to(&self, state: &mut Self::State, remaining: Self::Cost, now: Nanos) {
+    fn lower_to(&self, state: &mut Self::State, remaining: Self::Cost, now: Instant) {
         let excess = self.available(state, now).minus(remaining);
         if !excess.is_zero() {
             self.take(state, excess, now);
         }
     }
 
-    /// Lets a pause go by. Buckets do not refill in it, and windows move on as usual.
-    fn skip(&self, _state: &mut Self::State, _from: Nanos, _to: Nanos) {}
+    /// Stops a bucket's refill from `now` to `until`, in place of any earlier pause. Windows move
+    /// on as usual.
+    fn pause(&self, _state: &mut Self::State, _now: Instant, _until: Instant) {}
 
-    /// If it makes no difference when between `from` and `to` a grant is charged, an instant to
-    /// charge it at, which is `from` or one that has already been seen.
-    fn indifferent(&self, _state: &Self::State, _from: Nanos, _to: Nanos) -> Option<Nanos> {
-        None
-    }
+    /// Takes over the state of `old`, which governed everything up to `now`.
+    fn migrate(&self, old: &Self, state: &mut Self::State, now: Instant);
 
-    /// How many tokens are so few that charging them late is no loss to speak of.
-    fn spare(&self) -> u64 {
-        0
-    }
+    // Predictions. They set alarms and hints, and no grant rests on one.
+
+    /// A time before which `cost` cannot have its turn behind waiters who cost `ahead` in all.
+    /// It is the turn itself unless tokens go unused on the way.
+    fn earliest(
+        &self,
+        state: &Self::State,
+        ahead: Self::Cost,
+        cost: Self::Cost,
+        now: Instant,
+    ) -> Instant;
 
     /// A state on which to play out future grants, made in O(1).
     fn fork(&self, state: &Self::State) -> Self::State {
@@ -87,97 +119,38 @@ pub trait Rule: Copy + Debug + PartialEq + Send + Sync + 'static {
         _state: &Self::State,
         fork: &Self::State,
         cost: Self::Cost,
-        now: Nanos,
-    ) -> Nanos {
+        now: Instant,
+    ) -> Instant {
         self.turn(fork, cost, now)
     }
-
-    /// This rule with one setting changed. Only a tuple has more than one `member`.
-    fn changed(&self, member: usize, setting: Setting) -> Result<Self, ConfigError>;
-
-    /// Takes over the state of `old`, which governed everything up to `now`.
-    fn adopt(&self, old: &Self, state: &mut Self::State, now: Nanos);
 }
 
-#[derive(Clone, Copy, Debug)]
-pub enum Setting {
-    Rate(Rate),
-    Capacity(u64),
-}
-
-/// A decision that did not wait. It is two words, so that it travels in registers.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
-    /// Charged at this instant.
-    Granted(Nanos),
-    /// It fits after this long.
-    Wait(Nanos),
-    /// The cost exceeds the capacity, its turn is [`NEVER`], or something else stands in the way.
-    /// Nothing was taken.
-    Undecided,
-}
-
-impl Verdict {
-    #[inline(always)]
-    pub(crate) fn not_before(turn: Nanos, now: Nanos) -> Self {
-        if turn == NEVER { Self::Undecided } else { Self::Wait(turn - now) }
-    }
-
-    #[inline(always)]
-    pub(crate) fn outcome<C: Copy>(self, cost: C) -> Option<Outcome<C>> {
-        match self {
-            Self::Granted(at) => Some(Ok(Permit::new(cost, at))),
-            Self::Wait(wait) => {
-                Some(Err(AcquireError::Unavailable { retry_after: Duration::from_nanos(wait) }))
-            }
-            Self::Undecided => None,
-        }
-    }
-}
-
-/// Grants `cost` if it fits at `now`. A refusal writes nothing.
+/// Whether a request of `cost` would take any tokens, now or at its turn.
 #[inline(always)]
-pub(crate) fn try_take<R: Rule>(
-    rule: &R,
-    state: &mut R::State,
-    cost: R::Cost,
-    now: Nanos,
-) -> Verdict {
-    if cost.within(rule.capacity()).is_err() {
-        return Verdict::Undecided;
-    }
-    if !cost.is_zero() {
-        let turn = rule.turn(state, cost, now);
-        if turn > now {
-            return Verdict::not_before(turn, now);
-        }
-        rule.take(state, cost, now);
-    }
-    Verdict::Granted(now)
+pub(crate) fn can_charge<R: Rule>(rule: &R, cost: R::Cost) -> bool {
+    !cost.is_zero() && cost.within(rule.capacity()).is_ok()
 }
 
-/// As [`try_take`] by a coarse reading of the clock. It decides only if every time that the
-/// reading can stand for gives the same decision and the same state.
-#[inline(always)]
-pub(crate) fn try_take_coarsely<R: Rule>(
-    rule: &R,
-    state: &mut R::State,
-    cost: R::Cost,
-    coarse: Option<Nanos>,
-) -> Verdict {
-    let Some(coarse) = coarse.filter(|_| rule.can_charge(cost)) else {
-        return Verdict::Undecided;
-    };
-    let latest = coarse.saturating_add(COARSE_LAG);
-    let turn = rule.turn(state, cost, coarse);
-    if turn > latest {
-        Verdict::not_before(turn, coarse)
-    } else if turn == coarse
-        && let Some(at) = rule.indifferent(state, coarse, latest)
-    {
-        rule.take(state, cost, at);
-        Verdict::Granted(at)
-    } else {
-        Verdict::Undecided
-    }
+/// `rule` with one setting of one member changed.
+pub(crate) fn changed<R: Rule>(rule: &R, member: usize, setting: Setting) -> Result<R, ConfigError> {
+    let spec = rule.spec(member).changed(setting)?;
+    Ok(R::from_specs(|index| if index == member { spec } else { rule.spec(index) }))
+}
+
+#[inline]
+pub(crate) fn is_on_calendar<R: Rule>(rule: &R, calendar_shift: i64) -> bool {
+    let mut specs = (0..R::Cost::MEMBERS).map(|index| rule.spec(index));
+    specs.all(|spec| spec.kind.is_bucket() || spec.calendar_shift == calendar_shift)
+}
+
+/// `rule` with its windows on a calendar that is this far ahead of the clock.
+pub(crate) fn on_calendar<R: Rule>(rule: &R, calendar_shift: i64) -> R {
+    R::from_specs(|index| Spec { calendar_shift, ..rule.spec(index) })
+}
+
+/// A cost as one number, by which requests are compared. For a tuple it is the largest share that
+/// the cost takes of any member's rate, counted in tokens of the first.
+pub(crate) fn weight<R: Rule>(rule: &R, cost: R::Cost) -> f64 {
+    let share = |index| cost.member(index) as f64 * rule.spec(0).speed() / rule.spec(index).speed();
+    (1..R::Cost::MEMBERS).map(share).fold(cost.member(0) as f64, f64::max)
 }

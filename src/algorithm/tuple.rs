@@ -1,11 +1,10 @@
 //! Several limits, taken together or not at all.
 
-use super::Algorithm;
-use super::rule::{Rule, Setting};
-use super::sealed::Sealed;
-use crate::ConfigError;
-use crate::permit::Moment;
-use crate::time::Nanos;
+use super::rule::Rule;
+use super::spec::Spec;
+use super::traits::{Algorithm, Sealed};
+use crate::permit::Grant;
+use crate::time::Instant;
 
 // A member at cost zero takes no part in a request: it is neither asked nor charged.
 macro_rules! tuple {
@@ -26,11 +25,25 @@ macro_rules! tuple {
             type Cost = [u64; $n];
             type State = ($($T::State,)+);
 
+            const FOLLOWS_CALENDAR: bool = $($T::FOLLOWS_CALENDAR)||+;
+
+            fn from_specs(spec: impl Fn(usize) -> Spec) -> Self {
+                ($($T::from_specs(|_| spec($i)),)+)
+            }
+
+            #[inline]
+            fn spec(&self, member: usize) -> Spec {
+                match member {
+                    $($i => self.$i.spec(0),)+
+                    _ => unreachable!("`Member` checks its index at compile time"),
+                }
+            }
+
             fn fresh(&self) -> Self::State {
                 ($(self.$i.fresh(),)+)
             }
 
-            fn is_fresh(&self, state: &Self::State, now: Nanos) -> bool {
+            fn is_fresh(&self, state: &Self::State, now: Instant) -> bool {
                 $(self.$i.is_fresh(&state.$i, now))&&+
             }
 
@@ -39,43 +52,66 @@ macro_rules! tuple {
                 [$(self.$i.capacity()),+]
             }
 
-            fn available(&self, state: &Self::State, now: Nanos) -> Self::Cost {
+            fn available(&self, state: &Self::State, now: Instant) -> Self::Cost {
                 [$(self.$i.available(&state.$i, now)),+]
             }
 
             #[inline(always)]
-            fn turn(&self, state: &Self::State, cost: Self::Cost, now: Nanos) -> Nanos {
+            fn turn(&self, state: &Self::State, cost: Self::Cost, now: Instant) -> Instant {
                 now$(.max(if cost[$i] > 0 { self.$i.turn(&state.$i, cost[$i], now) } else { now }))+
             }
 
             #[inline(always)]
-            fn take(&self, state: &mut Self::State, cost: Self::Cost, now: Nanos) {
+            fn take(&self, state: &mut Self::State, cost: Self::Cost, now: Instant) {
                 $(if cost[$i] > 0 {
                     self.$i.take(&mut state.$i, cost[$i], now);
                 })+
             }
 
-            fn take_turn(&self, state: &mut Self::State, cost: Self::Cost, at: Moment) {
+            fn take_turn(&self, state: &mut Self::State, cost: Self::Cost, due: Instant, now: Instant) {
                 $(if cost[$i] > 0 {
-                    self.$i.take_turn(&mut state.$i, cost[$i], at);
+                    self.$i.take_turn(&mut state.$i, cost[$i], due, now);
                 })+
             }
 
-            fn refund(&self, state: &mut Self::State, tokens: Self::Cost, at: Moment, now: Nanos) {
-                $(self.$i.refund(&mut state.$i, tokens[$i], at, now);)+
+            fn refund(
+                &self,
+                state: &mut Self::State,
+                tokens: Self::Cost,
+                &Grant { cost, time, serial }: &Grant<Self::Cost>,
+                now: Instant,
+            ) {
+                $(if tokens[$i] > 0 {
+                    let grant = Grant { cost: cost[$i], time, serial: serial[$i] };
+                    self.$i.refund(&mut state.$i, tokens[$i], &grant, now);
+                })+
             }
 
-            fn lower_to(&self, state: &mut Self::State, remaining: Self::Cost, now: Nanos) {
+            fn lower_to(&self, state: &mut Self::State, remaining: Self::Cost, now: Instant) {
                 $(self.$i.lower_to(&mut state.$i, remaining[$i], now);)+
             }
 
-            fn skip(&self, state: &mut Self::State, from: Nanos, to: Nanos) {
-                $(self.$i.skip(&mut state.$i, from, to);)+
+            fn pause(&self, state: &mut Self::State, now: Instant, until: Instant) {
+                $(self.$i.pause(&mut state.$i, now, until);)+
             }
 
-            #[inline(always)]
-            fn indifferent(&self, state: &Self::State, from: Nanos, to: Nanos) -> Option<Nanos> {
-                Some(from$(.max(self.$i.indifferent(&state.$i, from, to)?))+).filter(|&at| at <= to)
+            fn migrate(&self, old: &Self, state: &mut Self::State, now: Instant) {
+                $(if self.$i != old.$i {
+                    self.$i.migrate(&old.$i, &mut state.$i, now);
+                })+
+            }
+
+            fn earliest(
+                &self,
+                state: &Self::State,
+                ahead: Self::Cost,
+                cost: Self::Cost,
+                now: Instant,
+            ) -> Instant {
+                now$(.max(match (ahead[$i], cost[$i]) {
+                    (0, 0) => now,
+                    (ahead, cost) => self.$i.earliest(&state.$i, ahead, cost, now),
+                }))+
             }
 
             fn fork(&self, state: &Self::State) -> Self::State {
@@ -87,20 +123,12 @@ macro_rules! tuple {
                 state: &Self::State,
                 fork: &Self::State,
                 cost: Self::Cost,
-                now: Nanos,
-            ) -> Nanos {
+                now: Instant,
+            ) -> Instant {
                 now$(.max(match cost[$i] {
                     0 => now,
                     cost => self.$i.turn_in_fork(&state.$i, &fork.$i, cost, now),
                 }))+
-            }
-
-            fn changed(&self, member: usize, setting: Setting) -> Result<Self, ConfigError> {
-                Ok(($(if member == $i { self.$i.changed(0, setting)? } else { self.$i },)+))
-            }
-
-            fn adopt(&self, old: &Self, state: &mut Self::State, now: Nanos) {
-                $(self.$i.adopt(&old.$i, &mut state.$i, now);)+
             }
         }
     };

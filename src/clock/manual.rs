@@ -5,10 +5,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Clock, Source};
-use crate::bell::Bell;
+use crate::notifier::Notifier;
 use crate::sync::{self, AtomicU64, Condvar, Mutex, Ordering};
-use crate::time::{self, Nanos};
+use crate::time::{Instant, Span};
 
 /// A clock for tests. It starts at zero, and its clones share one time.
 ///
@@ -38,7 +37,9 @@ pub struct ManualClock(Arc<Shared>);
 struct Shared {
     /// Written only under `sleepers`, so nobody falls asleep on an alarm that has passed.
     now: AtomicU64,
-    tick: Nanos,
+    tick: Span,
+    #[cfg(test)]
+    calendar_shift: std::sync::atomic::AtomicI64,
     sleepers: Mutex<Sleepers>,
     fell_asleep: Condvar,
 }
@@ -46,7 +47,7 @@ struct Shared {
 #[derive(Default)]
 struct Sleepers {
     /// By alarm, then by serial number.
-    bells: BTreeMap<(Nanos, u64), Arc<Bell>>,
+    notifiers: BTreeMap<(Instant, u64), Arc<Notifier>>,
     serial: u64,
 }
 
@@ -59,12 +60,12 @@ impl ManualClock {
     /// A clock whose coarse reading lags as the kernel's does, so that late charging runs.
     #[cfg(any(test, penstock_loom))]
     pub fn with_tick(tick: Duration) -> Self {
-        Self(Arc::new(Shared { tick: time::nanos(tick), ..Shared::default() }))
+        Self(Arc::new(Shared { tick: tick.into(), ..Shared::default() }))
     }
 
     /// The sum of all advances. It stops at 584 years.
     pub fn elapsed(&self) -> Duration {
-        Duration::from_nanos(self.now())
+        Duration::from_nanos(self.now().0)
     }
 
     /// Lets time pass.
@@ -73,13 +74,13 @@ impl ManualClock {
     /// deadline came first time out. One long step does the same to them as many short ones.
     pub fn advance(&self, span: Duration) {
         let mut sleepers = self.0.sleepers.lock();
-        let now = time::instant(self.elapsed().saturating_add(span));
+        let now = Instant::at(self.elapsed().saturating_add(span));
         // Release: whoever reads the new time also sees what was done before it.
-        self.0.now.store(now, Ordering::Release);
-        let later = sleepers.bells.split_off(&(now + 1, 0));
-        let due = std::mem::replace(&mut sleepers.bells, later);
+        self.0.now.store(now.0, Ordering::Release);
+        let later = sleepers.notifiers.split_off(&(now + Span(1), 0));
+        let due = std::mem::replace(&mut sleepers.notifiers, later);
         drop(sleepers);
-        due.values().for_each(|bell| bell.ring());
+        due.values().for_each(|sleeper| sleeper.notify());
     }
 
     /// Blocks until at least `count` threads or tasks are asleep on this clock.
@@ -88,41 +89,41 @@ impl ManualClock {
     /// takes `#[tokio::test(flavor = "multi_thread")]`.
     pub fn wait_for_sleepers(&self, count: usize) {
         let mut sleepers = self.0.sleepers.lock();
-        while sleepers.bells.len() < count
-            || sleepers.bells.values().filter(|bell| !bell.has_rung()).count() < count
+        while sleepers.notifiers.len() < count
+            || sleepers.notifiers.values().filter(|sleeper| !sleeper.is_notified()).count() < count
         {
             sleepers = sync::wait(&self.0.fell_asleep, sleepers, None);
         }
     }
 
     #[inline]
-    pub(super) fn now(&self) -> Nanos {
+    pub(super) fn now(&self) -> Instant {
         // Acquire: pairs with `advance`.
-        self.0.now.load(Ordering::Acquire)
+        Instant(self.0.now.load(Ordering::Acquire))
     }
 
     // Out of line, to keep the system clock's path small where it is inlined.
     #[cold]
-    pub(super) fn coarse(&self) -> Nanos {
+    pub(super) fn coarse(&self) -> Instant {
         let now = self.now();
-        now - now.checked_rem(self.0.tick).unwrap_or(0)
+        now - Span(now.0.checked_rem(self.0.tick.0).unwrap_or(0))
     }
 
-    pub(super) fn tick(&self) -> Nanos {
+    pub(super) fn tick(&self) -> Span {
         self.0.tick
     }
 
-    /// Rings `bell` at `alarm`, unless the sleeper is dropped first.
-    pub(super) fn ring_at(&self, alarm: Nanos, bell: &Arc<Bell>) -> Option<Sleeper> {
+    /// Notifies `notifier` at `alarm`, unless the sleeper is dropped first.
+    pub(super) fn notify_at(&self, alarm: Instant, notifier: &Arc<Notifier>) -> Option<Sleeper> {
         let mut sleepers = self.0.sleepers.lock();
         if alarm <= self.now() {
             drop(sleepers);
-            bell.ring();
+            notifier.notify();
             return None;
         }
         sleepers.serial += 1;
         let key = (alarm, sleepers.serial);
-        sleepers.bells.insert(key, Arc::clone(bell));
+        sleepers.notifiers.insert(key, Arc::clone(notifier));
         drop(sleepers);
         self.0.fell_asleep.notify_all();
         Some(Sleeper { clock: self.clone(), key })
@@ -135,9 +136,21 @@ impl fmt::Debug for ManualClock {
     }
 }
 
-impl From<ManualClock> for Clock {
-    fn from(clock: ManualClock) -> Self {
-        Self(Source::Manual(clock))
+#[cfg(test)]
+impl ManualClock {
+    /// Sets the calendar this many nanoseconds ahead of the clock.
+    pub(crate) fn set_calendar(&self, shift: i64) {
+        self.0.calendar_shift.store(shift, Ordering::Relaxed);
+    }
+
+    pub(super) fn calendar_shift(&self) -> i64 {
+        self.0.calendar_shift.load(Ordering::Relaxed)
+    }
+
+    /// The alarms of those who are asleep, soonest first.
+    pub(crate) fn alarms(&self) -> Vec<Duration> {
+        let sleepers = self.0.sleepers.lock();
+        sleepers.notifiers.keys().map(|(alarm, _)| alarm.wait_from(Instant::ORIGIN)).collect()
     }
 }
 
@@ -145,11 +158,11 @@ impl From<ManualClock> for Clock {
 #[derive(Debug)]
 pub(crate) struct Sleeper {
     clock: ManualClock,
-    key: (Nanos, u64),
+    key: (Instant, u64),
 }
 
 impl Drop for Sleeper {
     fn drop(&mut self) {
-        self.clock.0.sleepers.lock().bells.remove(&self.key);
+        self.clock.0.sleepers.lock().notifiers.remove(&self.key);
     }
 }

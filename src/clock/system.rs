@@ -3,100 +3,95 @@
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
-pub(super) use self::os::stamp;
-use crate::time::{self, Nanos};
+use crate::time::{Instant, Span};
+
+/// Whether to use Linux's own clocks. Building with `PENSTOCK_PORTABLE_CLOCK` set runs there what
+/// all other systems get.
+#[cfg(target_os = "linux")]
+const IS_NATIVE: bool = option_env!("PENSTOCK_PORTABLE_CLOCK").is_none();
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct SystemClock {
     /// Unix time minus monotonic time at the first reading, modulo 2^64.
-    offset: Nanos,
-    tick: Nanos,
+    offset: u64,
 }
 
 impl SystemClock {
     pub(super) fn get() -> Self {
         static CLOCK: LazyLock<SystemClock> = LazyLock::new(|| {
             // Read in this order, a window opens a hair after the calendar's and never before it.
-            let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-            let monotonic = os::precise();
+            let (unix, monotonic) = (SystemClock::unix_time(), monotonic());
             // A wall clock that was never set must not put the coarse reading before the origin.
-            let offset = time::instant(unix).max(time::SECOND).wrapping_sub(monotonic);
-            SystemClock { offset, tick: os::tick() }
+            SystemClock { offset: unix.0.max(Span::secs(1).0).wrapping_sub(monotonic) }
         });
         *CLOCK
     }
 
-    #[inline]
-    pub(super) fn now(&self) -> Nanos {
-        os::precise().wrapping_add(self.offset)
+    pub(super) fn unix_time() -> Instant {
+        Instant::at(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
     }
 
     #[inline]
-    pub(super) fn coarse(&self) -> Option<Nanos> {
-        Some(os::coarse()?.wrapping_add(self.offset))
+    pub(super) fn now(self) -> Instant {
+        Instant(monotonic().wrapping_add(self.offset))
     }
 
-    pub(super) fn tick(&self) -> Nanos {
-        self.tick
+    #[inline(always)]
+    pub(super) fn quick(self) -> (Instant, Span) {
+        #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+        if IS_NATIVE {
+            use super::tether::{MAX_LAG, Tether};
+            thread_local!(static TETHER: Tether = const { Tether::new() });
+            let now = TETHER.with(|tether| {
+                tether.read(safe_arch::read_timestamp_counter, move || self.now())
+            });
+            return (now, MAX_LAG);
+        }
+        (self.now(), Span::ZERO)
+    }
+
+    #[inline(always)]
+    pub(super) fn coarse(self) -> Option<Instant> {
+        let (seconds, nanos) = coarse()?;
+        Some(Instant((Span::secs(seconds).0 + nanos).wrapping_add(self.offset)))
+    }
+
+    #[inline(always)]
+    pub(super) fn stamp() -> Option<u64> {
+        coarse().map(|(seconds, nanos)| seconds << 30 | nanos)
+    }
+
+    pub(super) fn tick() -> Span {
+        #[cfg(target_os = "linux")]
+        if IS_NATIVE {
+            use rustix::time::{ClockId, clock_getres};
+            static TICK: LazyLock<Span> =
+                LazyLock::new(|| Span(clock_getres(ClockId::MonotonicCoarse).tv_nsec as u64));
+            return *TICK;
+        }
+        Span::ZERO
     }
 }
 
-#[cfg(target_os = "linux")]
-mod os {
-    use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
-
-    use crate::time::{Nanos, SECOND};
-
-    #[inline]
-    fn nanos(time: Timespec) -> Nanos {
-        time.tv_sec as Nanos * SECOND + time.tv_nsec as Nanos
+/// Nanoseconds since some origin.
+#[inline]
+fn monotonic() -> u64 {
+    #[cfg(target_os = "linux")]
+    if IS_NATIVE {
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+        return Span::secs(time.tv_sec as u64).0 + time.tv_nsec as u64;
     }
-
-    #[inline]
-    pub(super) fn precise() -> Nanos {
-        nanos(clock_gettime(ClockId::Monotonic))
-    }
-
-    #[inline]
-    pub(super) fn coarse() -> Option<Nanos> {
-        Some(nanos(clock_gettime(ClockId::MonotonicCoarse)))
-    }
-
-    #[inline]
-    pub(crate) fn stamp() -> Option<u64> {
-        let time = clock_gettime(ClockId::MonotonicCoarse);
-        Some((time.tv_sec as u64) << 30 | time.tv_nsec as u64)
-    }
-
-    pub(super) fn tick() -> Nanos {
-        nanos(clock_getres(ClockId::MonotonicCoarse))
-    }
+    static ORIGIN: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
+    Instant::at(ORIGIN.elapsed()).0
 }
 
-#[cfg(not(target_os = "linux"))]
-mod os {
-    use std::sync::LazyLock;
-    use std::time::Instant;
-
-    use crate::time::{self, Nanos};
-
-    #[inline]
-    pub(super) fn precise() -> Nanos {
-        static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-        time::instant(ORIGIN.elapsed())
+/// Seconds and nanoseconds since the same origin, as of the kernel's last tick.
+#[inline(always)]
+fn coarse() -> Option<(u64, u64)> {
+    #[cfg(target_os = "linux")]
+    if IS_NATIVE {
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
+        return Some((time.tv_sec as u64, time.tv_nsec as u64));
     }
-
-    #[inline]
-    pub(super) fn coarse() -> Option<Nanos> {
-        None
-    }
-
-    #[inline]
-    pub(crate) fn stamp() -> Option<u64> {
-        None
-    }
-
-    pub(super) fn tick() -> Nanos {
-        0
-    }
+    None
 }

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use super::any::{Clock, Source};
 use super::manual::Sleeper;
-use super::{Clock, Source};
-use crate::bell::Bell;
-use crate::time::Nanos;
+use crate::notifier::Notifier;
+use crate::time::Instant;
 
 /// Wakes a task at an alarm.
 #[derive(Debug)]
 pub(crate) enum Timer {
-    /// Only the task's bell wakes it: there is no alarm, or a `ManualClock` rings the bell.
-    Bell { _sleeper: Option<Sleeper> },
+    /// Only the task's notifier wakes it: there is no alarm, or a `ManualClock` notifies it.
+    Notifier { _sleeper: Option<Sleeper> },
     #[cfg(feature = "tokio")]
     Tokio(Pin<Box<tokio::time::Sleep>>),
     #[cfg(feature = "async-io")]
@@ -22,10 +22,10 @@ pub(crate) enum Timer {
 }
 
 impl Clock {
-    pub(crate) fn timer(&self, alarm: Nanos, bell: &Arc<Bell>) -> Timer {
+    pub(crate) fn timer(&self, alarm: Instant, notifier: &Arc<Notifier>) -> Timer {
         match (&self.0, self.span_until(alarm)) {
-            (Source::Manual(clock), _) => Timer::Bell { _sleeper: clock.ring_at(alarm, bell) },
-            (_, None) => Timer::Bell { _sleeper: None },
+            (Source::Manual(clock), _) => Timer::Notifier { _sleeper: clock.notify_at(alarm, notifier) },
+            (_, None) => Timer::Notifier { _sleeper: None },
             (Source::System(_), Some(span)) => Timer::after(span),
             #[cfg(feature = "tokio")]
             (Source::Tokio(clock), Some(span)) => {
@@ -50,7 +50,7 @@ impl Timer {
 
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         match self {
-            Self::Bell { .. } => Poll::Pending,
+            Self::Notifier { .. } => Poll::Pending,
             #[cfg(feature = "tokio")]
             Self::Tokio(sleep) => sleep.as_mut().poll(cx),
             #[cfg(feature = "async-io")]

@@ -3,8 +3,7 @@
 use ::tokio::runtime::{EnterGuard, Handle};
 use ::tokio::time::Instant;
 
-use super::{Clock, Source};
-use crate::time::{self, Nanos};
+use crate::time;
 
 /// A clock that follows `tokio::time::pause` and `advance`, for tests. Needs feature `tokio`.
 ///
@@ -45,19 +44,13 @@ impl TokioClock {
         Instant::now()
     }
 
-    pub(super) fn now(&self) -> Nanos {
-        time::instant(self.instant().saturating_duration_since(self.origin))
+    pub(super) fn now(&self) -> time::Instant {
+        time::Instant::at(self.instant().saturating_duration_since(self.origin))
     }
 }
 
 impl Default for TokioClock {
     fn default() -> Self {
         Self::new()
-    }
-}
-
-impl From<TokioClock> for Clock {
-    fn from(clock: TokioClock) -> Self {
-        Self(Source::Tokio(clock))
     }
 }

@@ -1,137 +1,192 @@
-//! One lock's share of the keys, and how idle ones are dropped.
+//! One lock's share of the keys.
+//!
+//! Most keys are only a state under the common rule. A key has a scheduler of its own only for the
+//! length of a call that needs one, or while there is more to remember.
 
-use hashbrown::HashTable;
+use std::hash::Hash;
+use std::sync::Arc;
 
-use crate::Stats;
-use crate::algorithm::rule::Rule;
+use hashbrown::DefaultHashBuilder;
+
+use super::table::Table;
+use crate::algorithm::rule::{self, Rule};
 use crate::cost::Tokens;
-use crate::time::Nanos;
-use crate::wait::Ledger;
+use crate::limit::Limit;
+use crate::notifier::Notifier;
+use crate::scheduler::{Control, Schedule, Scheduler};
+#[cfg(feature = "_store")]
+use crate::store::Client;
+use crate::time::Instant;
+use crate::{Clock, Stats};
 
-/// Tables up to this size, times 64 shards, fit a processor's cache.
-const CACHED_SLOTS: usize = 2_048;
-
-/// A key is in at most one of the two tables.
-///
-/// With its lock this fills one cache line, so a plain key's call writes only that and its state.
+/// A key is in at most one of the tables.
 pub(super) struct Shard<K, R: Rule> {
-    /// Keys that are only a state under the common rule.
-    pub(super) plain: Table<(K, R::State)>,
-    /// Tokens granted without waiting. `annex.stats` counts all else.
+    pub(super) plain: Table<K, PlainEntry<R>>,
+    /// The rule of every key that has none of its own.
+    pub(super) rule: R,
+    /// Tokens granted to plain keys that `cold.stats` does not count yet.
     pub(super) granted: R::Cost,
-    pub(super) annex: Box<Annex<K, R>>,
+    pub(super) is_closed: bool,
+    pub(super) calls_until_sweep: u8,
+    pub(super) next_to_sweep: u8,
+    pub(super) cold: Box<ColdState<K, R>>,
 }
 
-/// The part of a shard that a plain key's call does not write.
-pub(super) struct Annex<K, R: Rule> {
-    /// Keys with waiters, a pause or a rule of their own.
-    pub(super) special: Table<(K, Box<Special<R>>)>,
-    pub(super) stats: Stats<R::Cost>,
-    pub(super) closed: bool,
+/// The part of a shard that a plain key's call does not touch.
+pub(super) struct ColdState<K, R: Rule> {
+    /// Keys with waiters, restrictions or a rule of their own.
+    pub(super) full: Table<K, Box<FullEntry<R>>>,
+    #[cfg(feature = "_store")]
+    pub(super) stored: Table<K, Arc<Client>>,
+    stats: Stats<R::Cost>,
+    /// How many reloads have begun.
+    pub(super) generation: u64,
 }
 
-pub(super) struct Special<R: Rule> {
-    pub(super) ledger: Ledger<R>,
-    /// The rule that the key would get if it were dropped and came back.
-    pub(super) first_rule: R,
+pub(super) struct PlainEntry<R: Rule> {
+    pub(super) state: R::State,
+    pub(super) granted: R::Cost,
 }
 
-impl<R: Rule> Special<R> {
-    /// Whether nothing but the state has changed since the key was new.
-    fn is_unchanged(&self) -> bool {
-        self.ledger.is_at_rest() && *self.ledger.rule_and_state().0 == self.first_rule
+pub(super) struct FullEntry<R: Rule> {
+    pub(super) scheduler: Scheduler<R>,
+    /// What `per_key` gave for it.
+    pub(super) own_rule: Option<R>,
+}
+
+impl<R: Rule> PlainEntry<R> {
+    pub(super) fn new(rule: &R) -> Self {
+        Self { state: rule.fresh(), granted: Tokens::zero() }
     }
 
+    pub(super) fn into_limit(self, rule: R) -> Limit<R> {
+        Limit { rule, state: self.state, granted: self.granted, restrictions: None }
+    }
+}
+
+impl<R: Rule> FullEntry<R> {
+    /// Whether it runs under the rule that it would get if it were dropped and came back.
+    pub(super) fn has_first_rule(&self, common: &R) -> bool {
+        let first = self.own_rule.as_ref().unwrap_or(common);
+        rule::on_calendar(first, 0) == rule::on_calendar(&self.scheduler.limit.rule, 0)
+    }
+
+    /// Whether a [`PlainEntry`] would hold all that there is to it.
     pub(super) fn is_plain(&self, common: &R) -> bool {
-        self.is_unchanged() && self.first_rule == *common
+        let Limit { rule, restrictions, .. } = &self.scheduler.limit;
+        !self.scheduler.has_line() && restrictions.is_none() && self.own_rule.is_none() && rule == common
+    }
+
+    pub(super) fn into_plain(self) -> PlainEntry<R> {
+        let Limit { state, granted, .. } = self.scheduler.limit;
+        PlainEntry { state, granted }
     }
 
     /// Whether dropping the key changes no decision from `now` on.
-    pub(super) fn is_as_new(&self, now: Nanos) -> bool {
-        self.is_unchanged() && self.first_rule.is_fresh(self.ledger.rule_and_state().1, now)
+    pub(super) fn is_as_new(&self, common: &R, now: Instant) -> bool {
+        !self.scheduler.has_line() && self.scheduler.limit.is_fresh(now) && self.has_first_rule(common)
     }
 }
 
 impl<K, R: Rule> Shard<K, R> {
-    pub(super) fn new() -> Self {
-        let annex = Annex { special: Table::new(), stats: Stats::new(), closed: false };
-        Self { plain: Table::new(), granted: Tokens::zero(), annex: Box::new(annex) }
-    }
-
-    /// Looks at the next `slots` slots of each table, drops the keys that are as good as new at
-    /// `now`, and says how many those were.
-    pub(super) fn sweep(&mut self, common: &R, slots: usize, now: Nanos) -> usize {
-        let plain = self.plain.sweep(slots, |(_, state)| common.is_fresh(state, now));
-        plain
-            + self.annex.special.sweep(slots, |(_, special)| {
-                // This ends a pause that has run out. With nobody waiting, it wakes nobody.
-                if special.ledger.waiting() == 0 {
-                    special.ledger.advance(now);
-                }
-                special.is_as_new(now)
-            })
-    }
-}
-
-/// A hash table, and where its sweep has got to.
-pub(super) struct Table<T> {
-    pub(super) entries: HashTable<T>,
-    cursor: usize,
-}
-
-impl<T> Table<T> {
-    fn new() -> Self {
-        Self { entries: HashTable::new(), cursor: 0 }
-    }
-
-    /// In a table that is too large for the cache, the load of an entry waits for that of its tag.
-    /// A look at the slot where it most likely is starts both at once.
-    #[inline]
-    pub(super) fn find_mut(&mut self, hash: u64, is_it: impl Fn(&T) -> bool) -> Option<&mut T> {
-        let slots = self.entries.num_buckets();
-        if slots > CACHED_SLOTS {
-            std::hint::black_box(self.entries.get_bucket(hash as usize & (slots - 1)).map(&is_it));
+    pub(super) fn new(rule: R, index: usize) -> Self {
+        let cold = ColdState {
+            full: Table::new(),
+            #[cfg(feature = "_store")]
+            stored: Table::new(),
+            stats: Stats::new(),
+            generation: 0,
+        };
+        Self {
+            plain: Table::new(),
+            rule,
+            granted: Tokens::zero(),
+            is_closed: false,
+            calls_until_sweep: u8::MAX,
+            next_to_sweep: index as u8,
+            cold: Box::new(cold),
         }
-        self.entries.find_mut(hash, is_it)
     }
 
-    #[inline]
-    fn sweep(&mut self, slots: usize, mut is_idle: impl FnMut(&mut T) -> bool) -> usize {
-        let (before, buckets) = (self.entries.len(), self.entries.num_buckets());
-        if before == 0 {
-            return 0;
+    pub(super) fn is_empty(&self) -> bool {
+        #[cfg(feature = "_store")]
+        if !self.cold.stored.entries.is_empty() {
+            return false;
         }
-        for _ in 0..slots.min(buckets) {
-            self.cursor = if self.cursor + 1 < buckets { self.cursor + 1 } else { 0 };
-            if let Ok(mut entry) = self.entries.get_bucket_entry(self.cursor)
-                && is_idle(entry.get_mut())
-            {
-                entry.remove();
+        self.plain.entries.is_empty() && self.cold.full.entries.is_empty()
+    }
+
+    pub(super) fn stats(&mut self) -> &mut Stats<R::Cost> {
+        self.cold.stats.grant(std::mem::replace(&mut self.granted, Tokens::zero()));
+        &mut self.cold.stats
+    }
+
+    /// Moves the plain keys' windows if the calendar has moved.
+    #[inline(always)]
+    pub(super) fn follow_calendar(&mut self, now: Instant, clock: &Clock) {
+        let shift = if R::FOLLOWS_CALENDAR { clock.calendar_shift(now) } else { return };
+        if !rule::is_on_calendar(&self.rule, shift) {
+            std::hint::cold_path();
+            let old = self.rule;
+            self.rule = rule::on_calendar(&old, shift);
+            for (_, entry) in &mut self.plain.entries {
+                self.rule.migrate(&old, &mut entry.state, now);
             }
         }
-        before - self.entries.len()
+    }
+
+    /// Runs `action` on each full entry, and gives whom to wake.
+    pub(super) fn visit_full_entries(
+        &mut self,
+        clock: &Clock,
+        mut action: impl FnMut(&K, &mut FullEntry<R>),
+    ) -> Vec<Arc<Notifier>> {
+        let (mut stats, now, mut waiters) = (*self.stats(), clock.now(), Vec::new());
+        for (key, entry) in &mut self.cold.full.entries {
+            waiters.extend(entry.run(&mut stats, self.is_closed, now, clock, |entry| action(key, entry)).1);
+        }
+        *self.stats() = stats;
+        waiters
+    }
+
+    /// Each stored key's client, and its position.
+    #[cfg(feature = "_store")]
+    pub(super) fn clients(&self) -> Vec<(usize, Arc<Client>)> {
+        self.cold.stored.entries.iter().map(|(_, client)| Arc::clone(client)).enumerate().collect()
     }
 }
 
-impl<K, V> Table<(K, V)> {
-    /// Makes room for one more key, and gives back memory if the table is mostly empty. Held keys
-    /// are hashed only here, so a `Hash` that panics does so before anything has changed.
-    #[inline]
-    pub(super) fn make_room(&mut self, hasher: impl Fn(&K) -> u64) {
-        let len = self.entries.len();
-        if self.entries.num_buckets() > 64.max(8 * len) {
-            self.entries.shrink_to(2 * len + 1, |(key, _)| hasher(key));
+impl<R: Rule> FullEntry<R> {
+    /// Brings the scheduler up to date and runs `action`, counting in `stats`. Gives its result,
+    /// and whom to wake.
+    pub(super) fn run<T>(
+        &mut self,
+        stats: &mut Stats<R::Cost>,
+        is_closed: bool,
+        now: Instant,
+        clock: &Clock,
+        action: impl FnOnce(&mut Self) -> T,
+    ) -> (T, Vec<Arc<Notifier>>) {
+        self.scheduler.stats = *stats;
+        self.scheduler.advance(now, clock);
+        if is_closed {
+            self.scheduler.control(Control::Close);
         }
-        self.entries.reserve(1, |(key, _)| hasher(key));
+        let result = action(self);
+        *stats = self.scheduler.stats;
+        (result, self.scheduler.finish())
     }
+}
 
-    #[inline]
-    pub(super) fn insert(&mut self, hash: u64, key: K, value: V, hasher: impl Fn(&K) -> u64) {
-        self.entries.insert_unique(hash, (key, value), |(key, _)| hasher(key));
-    }
-
-    /// Says how many keys went: one or none.
-    pub(super) fn remove(&mut self, hash: u64, is_it: impl Fn(&(K, V)) -> bool) -> usize {
-        usize::from(self.entries.find_entry(hash, is_it).map(|entry| entry.remove()).is_ok())
+impl<K: Hash, R: Rule> Shard<K, R> {
+    /// Looks at the next `count` keys of each table, drops those that were as good as new at
+    /// `time`, and says how many those were.
+    pub(super) fn sweep(&mut self, count: usize, time: Instant, hasher: &DefaultHashBuilder) -> usize {
+        let rule = &self.rule;
+        let dropped = self.plain.sweep(count, hasher, |entry| rule.is_fresh(&entry.state, time))
+            + self.cold.full.sweep(count, hasher, |entry| entry.is_as_new(rule, time));
+        #[cfg(feature = "_store")]
+        let dropped = dropped + self.cold.stored.sweep(count, hasher, |client| client.is_idle(time));
+        dropped
     }
 }

@@ -1,4 +1,4 @@
-//! The front on a clock with a coarse tick, where takes from the tray are charged late.
+//! The fast path on a clock with a coarse tick, where takes from a cache are charged late.
 
 use std::time::Duration;
 
@@ -47,7 +47,7 @@ fn late_charging_never_grants_what_an_exact_bucket_would_refuse() {
     assert!(differences > 0, "nothing was charged late, so this tested nothing");
 }
 
-fn decides_as_without_a_front<A: Algorithm<Cost = u64> + Limiter + Clone>(algorithm: A) {
+fn decides_as_without_a_fast_path<A: Algorithm<Cost = u64> + Limiter + Clone>(algorithm: A) {
     for seed in 0..10 {
         let (mut random, mut exact) = (Rng::with_seed(seed), algorithm.clone());
         let (throttle, clock) = coarse(algorithm.clone());
@@ -66,14 +66,14 @@ fn decides_as_without_a_front<A: Algorithm<Cost = u64> + Limiter + Clone>(algori
 
 #[test]
 fn slow_limits_decide_exactly_and_hint_at_most_two_ticks_long() {
-    decides_as_without_a_front(Bucket::new(500, "900/s").unwrap());
-    decides_as_without_a_front(Bucket::new(50, "40/s").unwrap());
-    decides_as_without_a_front(FixedWindow::new("300/130ms").unwrap());
-    decides_as_without_a_front(SlidingCounter::new("300/130ms").unwrap());
+    decides_as_without_a_fast_path(Bucket::new(500, "900/s").unwrap());
+    decides_as_without_a_fast_path(Bucket::new(50, "40/s").unwrap());
+    decides_as_without_a_fast_path(FixedWindow::new("300/130ms").unwrap());
+    decides_as_without_a_fast_path(SlidingCounter::new("300/130ms").unwrap());
 }
 
 #[test]
-fn permits_from_the_tray_are_refunded_and_counted() {
+fn permits_from_a_cache_are_refunded_and_counted() {
     let (bucket, clock) = coarse(Bucket::new(1_000, "1/h").unwrap());
     clock.advance(TICK / 2);
     let permits: Vec<_> = (0..10).map(|_| bucket.try_acquire(50).unwrap()).collect();

@@ -5,12 +5,14 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::{Gate, Request, aside};
-use crate::bell::Bell;
+use super::handle::{self, Handle, aside};
+use super::request::Request;
+use crate::notifier::Notifier;
 use crate::clock::Timer;
 use crate::permit::Outcome;
-use crate::queue::{Step, Ticket};
-use crate::time::Nanos;
+use crate::queue::Ticket;
+use crate::scheduler::Step;
+use crate::time::Instant;
 use crate::{AcquireError, Permit};
 
 /// The future of `acquire_async` and of an awaited [`Request`]. Needs feature `tokio` or
@@ -24,30 +26,32 @@ use crate::{AcquireError, Permit};
 /// If it must wait on the system clock and has no timer: inside a tokio runtime whose timers are
 /// not enabled, or outside tokio without feature `async-io`.
 #[must_use = "futures do nothing unless you `.await` or poll them"]
-pub struct Acquire<G: Gate> {
-    request: Request<G>,
+pub struct Acquire<H: Handle> {
+    request: Request<H>,
     /// Boxed, so that a future that never waits stays small.
     place: Option<Box<Place>>,
+    renews: bool,
 }
 
 struct Place {
     ticket: Ticket,
-    bell: Arc<Bell>,
-    timer: Option<(Nanos, Timer)>,
+    notifier: Arc<Notifier>,
+    timer: Option<(Instant, Timer)>,
 }
 
-impl<G: Gate> IntoFuture for Request<G> {
-    type Output = Result<Permit<G::Cost>, AcquireError>;
-    type IntoFuture = Acquire<G>;
+impl<H: Handle> IntoFuture for Request<H> {
+    type Output = Result<Permit<H::Cost>, AcquireError>;
+    type IntoFuture = Acquire<H>;
 
     #[inline]
-    fn into_future(self) -> Acquire<G> {
-        Acquire { request: self, place: None }
+    fn into_future(mut self) -> Acquire<H> {
+        self.ask.is_task = true;
+        Acquire { request: self, place: None, renews: false }
     }
 }
 
-impl<G: Gate> Future for Acquire<G> {
-    type Output = Result<Permit<G::Cost>, AcquireError>;
+impl<H: Handle> Future for Acquire<H> {
+    type Output = Result<Permit<H::Cost>, AcquireError>;
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
@@ -61,31 +65,48 @@ impl<G: Gate> Future for Acquire<G> {
     }
 }
 
-impl<G: Gate> Acquire<G> {
-    fn poll_in_line(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<G::Cost>> {
-        let gate = self.request.gate;
-        let bell = self.place.as_ref().map_or_else(Arc::default, |place| Arc::clone(&place.bell));
+impl<H: Handle> Acquire<H> {
+    /// For adapters, which spend a permit at once. If the task comes back late for its grant, as
+    /// during a pause, it waits again.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn renewing(mut self) -> Self {
+        self.renews = true;
+        self
+    }
+
+    fn poll_in_line(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<H::Cost>> {
+        let handle = self.request.handle;
+        let notifier = self.place.as_ref().map_or_else(Arc::default, |place| Arc::clone(&place.notifier));
+        let mut has_spun = false;
         loop {
-            // The bell has no waker while we look, so a task that serves itself is not woken again.
-            bell.reset();
-            let step = match &self.place {
-                Some(place) => gate.with(|ledger| ledger.poll(place.ticket)),
-                None => self.request.join(&bell),
-            };
-            let (ticket, alarm) = match step {
+            // The notifier has no waker while we look, so a task that serves itself is not woken.
+            notifier.reset();
+            let step = self.place.as_ref().and_then(|place| {
+                handle::with(handle, |limit| match limit.poll(place.ticket) {
+                    Step::Done(Ok(permit)) if self.renews => limit.renew(permit).map(Ok).map(Step::Done),
+                    step => Some(step),
+                })
+            });
+            let (ticket, alarm) = match step.unwrap_or_else(|| self.request.join(&notifier)) {
                 Step::Sleep { ticket, alarm } => (ticket, alarm),
                 Step::Done(outcome) => {
                     self.place = None;
                     return Poll::Ready(outcome);
                 }
             };
+            let has_slept = self.place.is_some();
             let place = self.place.get_or_insert_with(|| {
-                Box::new(Place { ticket, bell: Arc::clone(&bell), timer: None })
+                Box::new(Place { ticket, notifier: Arc::clone(&notifier), timer: None })
             });
+            place.ticket = ticket;
+            if has_slept && !has_spun && handle.clock().spin_if_close(alarm) {
+                has_spun = true;
+                continue;
+            }
             place.timer.take_if(|(set_for, _)| *set_for != alarm);
             let (_, timer) =
-                place.timer.get_or_insert_with(|| (alarm, gate.clock().timer(alarm, &bell)));
-            if timer.poll(cx).is_pending() && !bell.listen(cx.waker()) {
+                place.timer.get_or_insert_with(|| (alarm, handle.clock().timer(alarm, &notifier)));
+            if timer.poll(cx).is_pending() && !notifier.listen(cx.waker()) {
                 return Poll::Pending;
             }
             place.timer = None;
@@ -93,20 +114,20 @@ impl<G: Gate> Acquire<G> {
     }
 }
 
-impl<G: Gate> Drop for Acquire<G> {
+impl<H: Handle> Drop for Acquire<H> {
     #[inline]
     fn drop(&mut self) {
         #[cold]
-        fn cancel(gate: impl Gate, place: &Place) {
-            gate.with(|ledger| ledger.cancel(place.ticket));
+        fn cancel(handle: impl Handle, place: &Place) {
+            handle::with(handle, |limit| limit.cancel(place.ticket));
         }
         if let Some(place) = self.place.take() {
-            cancel(self.request.gate, &place);
+            cancel(self.request.handle, &place);
         }
     }
 }
 
-impl<G: Gate> fmt::Debug for Acquire<G> {
+impl<H: Handle> fmt::Debug for Acquire<H> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Acquire")
             .field("request", &self.request)

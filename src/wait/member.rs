@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use super::Gate;
-use crate::algorithm::rule::Setting;
+use super::handle::{self, Handle};
+use crate::algorithm::spec::Setting;
+use crate::scheduler::Control;
 use crate::cost::Tokens;
-use crate::{ConfigError, IntoRate};
+use crate::{ConfigError, IntoRate, Rate};
 
 /// One limit of a tuple, from [`Throttle::member`](crate::Throttle::member) or
 /// [`Keyed::member`](crate::Keyed::member).
@@ -28,22 +29,25 @@ use crate::{ConfigError, IntoRate};
 /// Throttle::from((SlidingLog::default(), SlidingLog::default())).member::<2>();
 /// ```
 #[derive(Clone, Copy)]
-pub struct Member<G> {
-    gate: G,
+pub struct Member<H> {
+    handle: H,
     index: usize,
 }
 
-impl<G: Gate> Member<G> {
-    pub(crate) fn new<const INDEX: usize>(gate: G) -> Self {
-        const { assert!(INDEX < G::Cost::MEMBERS, "the tuple has no such member") };
-        Self { gate, index: INDEX }
+impl<H: Handle> Member<H> {
+    pub(crate) fn new<const INDEX: usize>(handle: H) -> Self {
+        const { assert!(INDEX < H::Cost::MEMBERS, "the tuple has no such member") };
+        Self { handle, index: INDEX }
     }
 
     /// [`Throttle::lower_to`](crate::Throttle::lower_to) for this limit alone.
     pub fn lower_to(&self, remaining: u64) {
-        let remaining =
-            Tokens::from_fn(|index| if index == self.index { remaining } else { u64::MAX });
-        self.gate.with(|ledger| ledger.lower_to(remaining));
+        handle::control(self.handle, Control::LowerTo(Tokens::only(self.index, remaining, u64::MAX)));
+    }
+
+    /// [`Throttle::rate`](crate::Throttle::rate) for this limit alone.
+    pub fn rate(&self) -> Rate {
+        handle::with(self.handle, |limit| limit.rate(self.index))
     }
 
     /// [`Throttle::set_rate`](crate::Throttle::set_rate) for this limit alone.
@@ -65,11 +69,11 @@ impl<G: Gate> Member<G> {
     }
 
     fn set(&self, setting: Setting) -> Result<(), ConfigError> {
-        self.gate.with(|ledger| ledger.set(self.index, setting))
+        handle::with(self.handle, |limit| limit.set(self.index, setting))
     }
 }
 
-impl<G> fmt::Debug for Member<G> {
+impl<H> fmt::Debug for Member<H> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Member").field("index", &self.index).finish_non_exhaustive()
     }

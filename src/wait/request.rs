@@ -4,17 +4,18 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Gate, aside};
-use crate::bell::Bell;
+use super::handle::{self, Handle, aside};
+use crate::notifier::Notifier;
 use crate::permit::Outcome;
-use crate::queue::{Ask, Step};
-use crate::{AcquireError, Permit, Priority, time};
+use crate::scheduler::{Ask, Step};
+use crate::{AcquireError, Permit, Priority};
+use crate::time::Span;
 
 /// A request with options, from [`Throttle::request`](crate::Throttle::request) or
 /// [`Keyed::request`](crate::Keyed::request).
 ///
 /// End it with [`wait`](Self::wait), or with `.await` under feature `tokio` or `async-io`.
-/// `G` is the limiter or the key that it borrows, and is always inferred.
+/// `H` is the limiter or the key that it borrows.
 ///
 /// ```
 /// use penstock::{Priority, TokenBucket};
@@ -28,16 +29,16 @@ use crate::{AcquireError, Permit, Priority, time};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use = "a request does nothing until you `wait()` or `.await` it"]
-pub struct Request<G: Gate> {
-    pub(super) gate: G,
-    ask: Ask<G::Cost>,
+pub struct Request<H: Handle> {
+    pub(super) handle: H,
+    pub(super) ask: Ask<H::Cost>,
     deadline: Option<Instant>,
 }
 
-impl<G: Gate> Request<G> {
+impl<H: Handle> Request<H> {
     #[inline]
-    pub(crate) fn new(gate: G, cost: G::Cost) -> Self {
-        Self { gate, ask: Ask::new(cost), deadline: None }
+    pub(crate) fn new(handle: H, cost: H::Cost) -> Self {
+        Self { handle, ask: Ask::new(cost), deadline: None }
     }
 
     /// Sets how urgent the request is. The default is [`Priority::Normal`].
@@ -53,7 +54,7 @@ impl<G: Gate> Request<G> {
     /// it. See [`fail_fast`](Self::fail_fast).
     #[inline]
     pub fn timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
-        self.ask.timeout = timeout.into().map_or(time::NEVER, time::nanos);
+        self.ask.timeout = timeout.into().map_or(Span::FOREVER, Span::from);
         self
     }
 
@@ -80,43 +81,59 @@ impl<G: Gate> Request<G> {
     ///
     /// Any [`AcquireError`]. Nothing was taken.
     #[inline(always)]
-    pub fn wait(self) -> Result<Permit<G::Cost>, AcquireError> {
+    pub fn wait(self) -> Result<Permit<H::Cost>, AcquireError> {
         match self.grant_at_once() {
             Some(permit) => Ok(permit),
             None => aside(move || self.wait_in_line()),
         }
     }
 
-    fn wait_in_line(self) -> Outcome<G::Cost> {
-        let bell = Arc::default();
-        let mut step = self.join(&bell);
+    fn wait_in_line(self) -> Outcome<H::Cost> {
+        let (notifier, clock) = (Arc::default(), self.handle.clock());
+        let mut step = self.join(&notifier);
+        if let Step::Sleep { .. } = step {
+            handle::send_to_store(self.handle);
+        }
+        let mut has_slept = false;
         loop {
-            match step {
+            let (ticket, alarm) = match step {
                 Step::Done(outcome) => return outcome,
-                Step::Sleep { ticket, alarm } => {
-                    self.gate.clock().sleep(alarm, &bell);
-                    step = self.gate.with(|ledger| ledger.poll(ticket));
-                }
+                Step::Sleep { ticket, alarm } => (ticket, alarm),
+            };
+            if !(has_slept && clock.spin_if_close(alarm)) {
+                clock.sleep(alarm, &notifier);
             }
+            has_slept = true;
+            step = handle::with(self.handle, |limit| limit.poll(ticket));
         }
     }
 
     #[inline(always)]
-    pub(super) fn grant_at_once(&self) -> Option<Permit<G::Cost>> {
-        self.gate.try_quickly(self.ask.cost).outcome(self.ask.cost)?.ok()
+    pub(super) fn grant_at_once(&self) -> Option<Permit<H::Cost>> {
+        handle::try_quickly(self.handle, self.ask.cost)?.ok()
     }
 
-    pub(super) fn join(&self, bell: &Arc<Bell>) -> Step<G::Cost> {
+    pub(super) fn join(&self, notifier: &Arc<Notifier>) -> Step<H::Cost> {
         let mut ask = self.ask;
         if let Some(deadline) = self.deadline {
-            ask.timeout = ask.timeout.min(time::nanos(self.gate.clock().time_left(deadline)));
+            ask.timeout = ask.timeout.min(self.handle.clock().time_left(deadline).into());
         }
-        let joined = self.gate.admit(ask.cost, |ledger| ledger.join(ask, bell));
+        let joined = self.handle.admit(ask.cost, |limit| limit.join(ask, notifier));
         joined.unwrap_or_else(|error| Step::Done(Err(error)))
     }
 }
 
-impl<G: Gate> fmt::Debug for Request<G> {
+/// Grants `cost` if it fits and nobody is in line. It waits only for a store's answer.
+#[inline(always)]
+pub(crate) fn try_acquire<H: Handle>(handle: H, cost: H::Cost) -> Outcome<H::Cost> {
+    let ask_store = move || Request::new(handle, cost).timeout(Duration::ZERO).fail_fast().wait_in_line();
+    match handle::try_quickly(handle, cost) {
+        Some(outcome) => outcome,
+        None => aside(move || handle::try_slowly(handle, cost).unwrap_or_else(ask_store)),
+    }
+}
+
+impl<H: Handle> fmt::Debug for Request<H> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Request")
             .field("cost", &self.ask.cost)

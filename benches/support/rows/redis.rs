@@ -1,6 +1,7 @@
 //! The shared bucket, beside the usual way: a script call per decision, a connection per thread.
 
-use penstock::redis::{Bucket, Store};
+use penstock::TokenBucket as Bucket;
+use penstock::redis::Store;
 
 use super::servers::Redis;
 use super::{DRAINING, SCANT};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_loom::{AcquireError, ManualClock, TokenBucket, take_seat};
+use penstock_loom::{AcquireError, ManualClock, TokenBucket, set_thread_slot};
 
 use crate::{SECOND, empty, full, large_model, model, spawn};
 
@@ -27,7 +27,7 @@ fn locked_path_never_over_allocates() {
 }
 
 #[test]
-fn tray_gives_each_token_once() {
+fn cache_gives_each_token_once() {
     model(|| {
         let bucket = full(4, "1/s", &ManualClock::new());
         bucket.try_acquire(1).unwrap();
@@ -38,7 +38,7 @@ fn tray_gives_each_token_once() {
 }
 
 #[test]
-fn tray_racing_the_lock_gives_each_token_once() {
+fn cache_racing_the_lock_gives_each_token_once() {
     model(|| {
         let bucket = full(3, "1/s", &ManualClock::new());
         bucket.try_acquire(1).unwrap();
@@ -50,14 +50,14 @@ fn tray_racing_the_lock_gives_each_token_once() {
 }
 
 #[test]
-fn two_trays_together_give_each_token_once() {
+fn two_caches_together_give_each_token_once() {
     large_model(|| {
         let bucket = full(12, "1/s", &ManualClock::new());
-        for seat in [0, 0, 1] {
-            take_seat(seat);
+        for slot in [0, 0, 1] {
+            set_thread_slot(slot);
             bucket.try_acquire(1).unwrap();
         }
-        // Each tray now holds four of the nine that are left.
+        // Each cache now holds four of the nine that are left.
         let other = spawn(&bucket, |bucket| bucket.try_acquire(4).is_ok());
         assert!(bucket.try_acquire(4).is_ok());
         assert_ne!(bucket.try_acquire(2).is_ok(), other.join().unwrap());
@@ -66,7 +66,7 @@ fn two_trays_together_give_each_token_once() {
 }
 
 #[test]
-fn late_take_from_the_tray_is_charged_late() {
+fn late_take_from_the_cache_is_charged_late() {
     model(|| {
         let (bucket, clock) = quick_to_fill();
         bucket.try_acquire(1).unwrap();
@@ -89,11 +89,11 @@ fn lender_that_stalls_lends_nothing() {
 }
 
 #[test]
-fn sign_never_gives_another_costs_hint() {
+fn cached_refusal_never_gives_another_costs_hint() {
     model(|| {
         let (bucket, _) = empty(20);
         let hint = |bucket: &TokenBucket, cost| bucket.try_acquire(cost).unwrap_err().retry_after();
-        // Costs 1 and 17 share a sign.
+        // Costs 1 and 17 share a slot.
         hint(&bucket, 17);
         let other = spawn(&bucket, move |bucket| (hint(bucket, 1), hint(bucket, 17)));
         assert_eq!(hint(&bucket, 17), Some(17 * SECOND));
@@ -102,7 +102,7 @@ fn sign_never_gives_another_costs_hint() {
 }
 
 #[test]
-fn close_leaves_no_stale_sign() {
+fn close_leaves_no_stale_refusal() {
     model(|| {
         let (bucket, _) = empty(1);
         let other = spawn(&bucket, |bucket| bucket.try_acquire(1).is_err());

@@ -1,0 +1,198 @@
+//! A keyed limiter's calls.
+
+use std::fmt;
+use std::hash::Hash;
+use std::time::Duration;
+
+use super::key::{AsKey, Key};
+use super::shared::Keyed;
+use crate::algorithm::Algorithm;
+use crate::notifier::unlock_and_notify;
+use crate::scheduler::Control;
+use crate::sync::Ordering;
+use crate::wait::{self, handle};
+use crate::{AcquireError, ConfigError, Feedback, IntoRate, Member, Permit, Rate, Request, Stats};
+
+/// The limiter as a whole.
+impl<K, A: Algorithm> Keyed<K, A> {
+    /// How many keys are held, counting idle ones that have not been dropped yet.
+    pub fn len(&self) -> usize {
+        self.len.load(Ordering::Relaxed)
+    }
+
+    /// Whether no keys are held.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// What it has done so far, over all keys. An idle key has no room for counters of its own.
+    pub fn stats(&self) -> Stats<A::Cost> {
+        #[cfg(feature = "_store")]
+        if let Some(stored) = &self.stored {
+            return stored.link.stats();
+        }
+        let mut totals = Stats::new();
+        self.keyless.get().inspect(|keyless| totals.add(&keyless.stats()));
+        self.shards.iter().for_each(|shard| totals.add(shard.lock().stats()));
+        totals
+    }
+
+    /// Fails every waiter and every later call, on any key, with [`Closed`](AcquireError::Closed).
+    pub fn close(&self) {
+        let _reloading = self.reloading.lock();
+        self.keyless.get().inspect(|keyless| keyless.close());
+        for shard in &self.shards {
+            let mut shard = shard.lock();
+            shard.is_closed = true;
+            let waiters = shard.visit_full_entries(&self.clock, |_, _| ());
+            #[cfg(feature = "_store")]
+            let clients = shard.clients();
+            unlock_and_notify(shard, waiters);
+            #[cfg(feature = "_store")]
+            clients.iter().for_each(|(_, client)| client.close());
+        }
+    }
+}
+
+/// One key. A request can also fail with [`TooManyKeys`](AcquireError::TooManyKeys); other than
+/// that, each call does and fails as the one that it links to.
+impl<K: Hash + Eq, A: Algorithm> Keyed<K, A> {
+    /// [`Throttle::try_acquire`](crate::Throttle::try_acquire) for `key`.
+    #[inline(always)]
+    pub fn try_acquire(
+        &self,
+        key: &(impl AsKey<K> + ?Sized),
+        cost: A::Cost,
+    ) -> Result<Permit<A::Cost>, AcquireError> {
+        wait::try_acquire(Key::new(self, key), cost)
+    }
+
+    /// [`Throttle::acquire`](crate::Throttle::acquire) for `key`.
+    #[inline(always)]
+    pub fn acquire(
+        &self,
+        key: &(impl AsKey<K> + ?Sized),
+        cost: A::Cost,
+        timeout: impl Into<Option<Duration>>,
+    ) -> Result<Permit<A::Cost>, AcquireError> {
+        self.request(key, cost).timeout(timeout).wait()
+    }
+
+    /// [`Throttle::acquire_async`](crate::Throttle::acquire_async) for `key`. Needs feature
+    /// `tokio` or `async-io`.
+    #[cfg(feature = "_async")]
+    #[inline]
+    pub fn acquire_async<'a, Q: AsKey<K> + ?Sized>(
+        &'a self,
+        key: &'a Q,
+        cost: A::Cost,
+        timeout: impl Into<Option<Duration>>,
+    ) -> crate::Acquire<Key<'a, K, A, Q>> {
+        self.request(key, cost).timeout(timeout).into_future()
+    }
+
+    /// [`Throttle::request`](crate::Throttle::request) for `key`.
+    #[inline]
+    pub fn request<'a, Q: AsKey<K> + ?Sized>(
+        &'a self,
+        key: &'a Q,
+        cost: A::Cost,
+    ) -> Request<Key<'a, K, A, Q>> {
+        Request::new(Key::new(self, key), cost)
+    }
+
+    /// [`Throttle::available`](crate::Throttle::available) for `key`.
+    pub fn available(&self, key: &(impl AsKey<K> + ?Sized)) -> A::Cost {
+        handle::look(Key::new(self, key), |limit| limit.available())
+    }
+
+    /// [`Throttle::time_until`](crate::Throttle::time_until) for `key`.
+    pub fn time_until(
+        &self,
+        key: &(impl AsKey<K> + ?Sized),
+        cost: A::Cost,
+    ) -> Result<Duration, AcquireError> {
+        handle::look(Key::new(self, key), |limit| limit.time_until(cost))
+    }
+
+    /// [`Throttle::waiting`](crate::Throttle::waiting) for `key`.
+    pub fn waiting(&self, key: &(impl AsKey<K> + ?Sized)) -> usize {
+        handle::with(Key::new(self, key), |limit| limit.waiting())
+    }
+
+    /// [`Throttle::capacity`](crate::Throttle::capacity) for `key`.
+    pub fn capacity(&self, key: &(impl AsKey<K> + ?Sized)) -> A::Cost {
+        handle::with(Key::new(self, key), |limit| limit.capacity())
+    }
+
+    /// [`Throttle::settle`](crate::Throttle::settle) for the `key` that granted the permit. A debt
+    /// is owed even if the key has been dropped since.
+    pub fn settle(&self, key: &(impl AsKey<K> + ?Sized), permit: Permit<A::Cost>, actual: A::Cost) {
+        handle::settle(Key::new(self, key), permit, actual);
+    }
+
+    /// [`Throttle::report`](crate::Throttle::report) for the `key` that granted the permit.
+    #[inline]
+    pub fn report(&self, key: &(impl AsKey<K> + ?Sized), permit: Permit<A::Cost>, feedback: Feedback<A::Cost>) {
+        handle::report(Key::new(self, key), permit, feedback);
+    }
+
+    /// [`Throttle::pause_for`](crate::Throttle::pause_for) for `key`.
+    pub fn pause_for(&self, key: &(impl AsKey<K> + ?Sized), span: Duration) {
+        handle::control(Key::new(self, key), Control::Pause(span.into()));
+    }
+
+    /// [`Throttle::resume`](crate::Throttle::resume) for `key`.
+    pub fn resume(&self, key: &(impl AsKey<K> + ?Sized)) {
+        handle::control(Key::new(self, key), Control::Resume);
+    }
+
+    /// [`Throttle::lower_to`](crate::Throttle::lower_to) for `key`.
+    pub fn lower_to(&self, key: &(impl AsKey<K> + ?Sized), remaining: A::Cost) {
+        handle::control(Key::new(self, key), Control::LowerTo(remaining));
+    }
+
+    /// [`Throttle::member`](crate::Throttle::member) for `key`.
+    pub fn member<'a, const INDEX: usize>(
+        &'a self,
+        key: &'a (impl AsKey<K> + ?Sized),
+    ) -> Member<impl wait::Handle + 'a> {
+        Member::new::<INDEX>(Key::new(self, key))
+    }
+}
+
+/// Changing one key's limit. The key is then held until its limit is set back.
+impl<K: Hash + Eq, A: Algorithm<Cost = u64>> Keyed<K, A> {
+    /// [`Throttle::rate`](crate::Throttle::rate) for `key`.
+    pub fn rate(&self, key: &(impl AsKey<K> + ?Sized)) -> Rate {
+        self.member::<0>(key).rate()
+    }
+
+    /// [`Throttle::set_rate`](crate::Throttle::set_rate) for `key`.
+    pub fn set_rate(
+        &self,
+        key: &(impl AsKey<K> + ?Sized),
+        rate: impl IntoRate,
+    ) -> Result<(), ConfigError> {
+        self.member::<0>(key).set_rate(rate)
+    }
+
+    /// [`Throttle::set_capacity`](crate::Throttle::set_capacity) for `key`.
+    pub fn set_capacity(
+        &self,
+        key: &(impl AsKey<K> + ?Sized),
+        capacity: u64,
+    ) -> Result<(), ConfigError> {
+        self.member::<0>(key).set_capacity(capacity)
+    }
+}
+
+/// Keys are left out: they may be secrets.
+impl<K, A: Algorithm> fmt::Debug for Keyed<K, A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Keyed")
+            .field("len", &self.len())
+            .field("max_keys", &self.max_keys)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,95 @@
+//! One waiter, and the totals of many.
+
+use std::sync::Arc;
+
+use super::priority::Priority;
+use super::sum_tree::Summed;
+use crate::Cost;
+use crate::notifier::Notifier;
+use crate::time::{Instant, Span};
+
+/// Names one waiter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket {
+    pub(super) serial: u64,
+    pub(crate) priority: Priority,
+}
+
+#[derive(Debug)]
+pub(crate) struct Waiter<C> {
+    pub(crate) cost: C,
+    /// The cost as one number, for sharing the tokens among priorities.
+    pub(crate) weight: f64,
+    pub(crate) joined: Instant,
+    pub(crate) deadline: Instant,
+    /// A task may never be polled again. A thread always wakes.
+    pub(crate) is_task: bool,
+    /// When it will look again by itself. It is the origin once the waiter has been notified.
+    pub(crate) alarm: Instant,
+    /// By how much its alarm may be too late before it is woken to set a new one.
+    pub(crate) tolerance: Span,
+    pub(crate) notifier: Arc<Notifier>,
+}
+
+/// What a run of waiters amounts to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Totals<C> {
+    pub(crate) cost: C,
+    pub(crate) smallest: C,
+    pub(crate) largest: C,
+    pub(crate) weight: f64,
+    pub(crate) first_deadline: Instant,
+    pub(crate) first_task_deadline: Instant,
+    /// If nobody's turn is before this, everybody's alarm is within its tolerance.
+    pub(crate) tolerable_from: Instant,
+}
+
+impl<C: Cost> Totals<C> {
+    #[inline]
+    pub(crate) fn and(&self, other: &Self) -> Self {
+        Self {
+            cost: self.cost.plus(other.cost),
+            smallest: self.smallest.least(other.smallest),
+            largest: self.largest.greatest(other.largest),
+            weight: self.weight + other.weight,
+            first_deadline: self.first_deadline.min(other.first_deadline),
+            first_task_deadline: self.first_task_deadline.min(other.first_task_deadline),
+            tolerable_from: self.tolerable_from.max(other.tolerable_from),
+        }
+    }
+}
+
+impl<C: Cost> Summed for Waiter<C> {
+    type Sum = Totals<C>;
+
+    #[inline]
+    fn zero() -> Totals<C> {
+        Totals {
+            cost: C::zero(),
+            smallest: C::from_fn(|_| u64::MAX),
+            largest: C::zero(),
+            weight: 0.0,
+            first_deadline: Instant::NEVER,
+            first_task_deadline: Instant::NEVER,
+            tolerable_from: Instant::ORIGIN,
+        }
+    }
+
+    #[inline]
+    fn sum(&self) -> Totals<C> {
+        Totals {
+            cost: self.cost,
+            smallest: self.cost,
+            largest: self.cost,
+            weight: self.weight,
+            first_deadline: self.deadline,
+            first_task_deadline: if self.is_task { self.deadline } else { Instant::NEVER },
+            tolerable_from: self.alarm - self.tolerance,
+        }
+    }
+
+    #[inline]
+    fn add(left: &Totals<C>, right: &Totals<C>) -> Totals<C> {
+        left.and(right)
+    }
+}

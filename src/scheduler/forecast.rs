@@ -1,0 +1,217 @@
+//! Predicting turns. A prediction sets alarms and hints, and a grant never rests on one.
+//!
+//! A short line is played out grant by grant, which is exact. A long one is bounded from the sums
+//! of its costs, in O(log n). Alarms then use a bound that is never late, and hints one that is
+//! never early. For a single token bucket the two are the same.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use crate::Priority;
+use crate::algorithm::rule::Rule;
+use crate::algorithm::spec::Kind;
+use crate::cost::Tokens;
+use crate::limit::Limit;
+use crate::queue::{Ticket, Totals, WaitQueue, Waiter};
+use crate::time::{Instant, Span};
+
+/// A line of up to this many is played out.
+const SHORT_LINE: usize = 128;
+
+/// An alarm may be too late by one part in this many of the whole wait.
+const TOLERANCE: u64 = 10;
+
+/// A task that is never polled again times out without anyone noticing. In a long line, those
+/// behind a task that may time out therefore look again by themselves.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct SilentTimeout {
+    /// No task times out before this.
+    first_deadline: Instant,
+    /// Turns before this are ahead of all tasks that may time out.
+    first_turn: Instant,
+}
+
+pub(super) struct Forecast<'a, R: Rule> {
+    pub(super) limit: &'a Limit<R>,
+    pub(super) queue: &'a WaitQueue<R::Cost>,
+    pub(super) now: Instant,
+}
+
+impl<R: Rule> Forecast<'_, R> {
+    pub(super) fn is_short(&self) -> bool {
+        self.queue.len() <= SHORT_LINE
+    }
+
+    /// When a waiter has to look again, and by how much that may become too late.
+    pub(super) fn alarm(&self, ticket: Ticket, silent: Option<SilentTimeout>) -> (Instant, Span) {
+        let waiter = self.queue.get(ticket).expect("only someone in line sets an alarm");
+        let tolerance = |turn: Instant| Span((turn - waiter.joined).0 / TOLERANCE);
+        if self.is_short() {
+            let end = self.played_end(ticket);
+            return (end, if end == Instant::NEVER { Span::ZERO } else { tolerance(end) });
+        }
+        let turn = self.earliest(&self.queue.ahead_of(ticket, waiter.weight), waiter.cost, self.head_turn());
+        let tolerance = if turn == Instant::NEVER { tolerance(self.now) } else { tolerance(turn) };
+        let check = match silent {
+            Some(silent) if turn >= silent.first_turn => silent.first_deadline.max(self.now + tolerance),
+            _ => Instant::NEVER,
+        };
+        // The head's turn and all deadlines are still to come, so this is not in the past.
+        (turn.min(check).min(waiter.deadline), tolerance)
+    }
+
+    /// A time by which someone in line has had their turn.
+    pub(super) fn turn_of(&self, ticket: Ticket) -> Instant {
+        let waiter = self.queue.get(ticket).expect("only someone in line has a turn");
+        if self.is_short() {
+            return self.played_end(ticket);
+        }
+        latest(self.limit, &self.queue.ahead_of(ticket, waiter.weight), waiter.cost, self.now)
+    }
+
+    /// A time by which `cost` fits once everyone in line has been served.
+    pub(super) fn turn_at_back(&self, cost: R::Cost) -> Instant {
+        if !self.is_short() {
+            return latest(self.limit, &self.queue.totals(), cost, self.now);
+        }
+        let Continue((fork, time)) = self.play(|_, _, _| Continue::<std::convert::Infallible>(()));
+        self.limit.turn_in_fork(&fork, cost, time)
+    }
+
+    /// The waiters whose alarms have become too late.
+    pub(super) fn oversleepers(&self, silent: Option<SilentTimeout>) -> Vec<Ticket> {
+        let mut late = Vec::new();
+        if self.is_short() {
+            _ = self.play(|ticket, waiter, end| {
+                late.extend((waiter.alarm - waiter.tolerance > end).then_some(ticket));
+                Continue::<()>(())
+            });
+            return late;
+        }
+        let head_turn = self.head_turn();
+        for priority in Priority::HIGHEST_FIRST {
+            self.queue.search::<()>(priority, |group| {
+                if group.totals.tolerable_from == Instant::ORIGIN {
+                    return Continue(false);
+                }
+                let turn = self.earliest(&group.ahead, group.totals.smallest, head_turn);
+                let is_behind_timeout = silent.is_some_and(|silent| {
+                    let last = self.queue.ahead(priority, &group.before.and(group.totals), 0.0);
+                    group.totals.tolerable_from > silent.first_deadline
+                        && self.earliest(&last, Tokens::zero(), head_turn).max(turn) >= silent.first_turn
+                });
+                // Whoever is looked at is woken at half its tolerance already. Otherwise a crowd
+                // that is just within it would be looked at after every change.
+                if let Some((ticket, waiter)) = group.single
+                    && (is_behind_timeout || waiter.alarm - Span(waiter.tolerance.0 / 2) > turn)
+                {
+                    late.push(ticket);
+                }
+                Continue(is_behind_timeout || group.totals.tolerable_from > turn)
+            });
+        }
+        late
+    }
+
+    /// Looks in a long line for the first task that may time out.
+    pub(super) fn silent_timeout(&self) -> Option<SilentTimeout> {
+        let first_deadline = self.queue.totals().first_task_deadline;
+        if self.is_short() || first_deadline == Instant::NEVER {
+            return None;
+        }
+        let first_in = |priority| {
+            self.queue.search(priority, |group| {
+                let served = |ahead: &Totals<R::Cost>| latest(self.limit, ahead, Tokens::zero(), self.now);
+                let end = served(&self.queue.ahead(group.priority, &group.before.and(group.totals), 0.0));
+                if group.totals.first_task_deadline >= end {
+                    return Continue(false);
+                }
+                // A group that is short beside its wait is not split, to bound the search.
+                let is_short = (end - served(&group.ahead)).times(32) <= end - self.now;
+                match group.single.is_some() || is_short {
+                    true => Break(self.earliest(&group.ahead, Tokens::zero(), self.now)),
+                    false => Continue(true),
+                }
+            })
+        };
+        let first_turn = Priority::HIGHEST_FIRST.into_iter().filter_map(first_in).min()?;
+        Some(SilentTimeout { first_deadline, first_turn })
+    }
+
+    /// Nobody is served before the head is, or before someone has timed out.
+    fn head_turn(&self) -> Instant {
+        let turn = self.queue.head().map_or(self.now, |(_, head)| self.limit.turn(head.cost, self.now));
+        turn.min(self.queue.totals().first_deadline)
+    }
+
+    fn earliest(&self, ahead: &Totals<R::Cost>, cost: R::Cost, floor: Instant) -> Instant {
+        self.limit.earliest(ahead.cost, ahead.weight, cost, self.now).max(floor)
+    }
+
+    fn played_end(&self, ticket: Ticket) -> Instant {
+        let end = self.play(|other, _, end| if other == ticket { Break(end) } else { Continue(()) });
+        end.break_value().expect("the ticket is in line")
+    }
+
+    /// Plays the line out on a fork of the limit, and tells `visit` when each waiter is granted or
+    /// times out. At the end it gives the fork and the time.
+    fn play<B>(
+        &self,
+        mut visit: impl FnMut(Ticket, &Waiter<R::Cost>, Instant) -> ControlFlow<B>,
+    ) -> ControlFlow<B, (Limit<R>, Instant)> {
+        let (mut fork, mut shares, mut time) = (self.limit.fork(), self.queue.shares, self.now);
+        let mut lists = [Priority::Low, Priority::Normal, Priority::High].map(|it| self.queue.iter(it));
+        let mut heads = lists.each_mut().map(Iterator::next);
+        while let Some(priority) = shares.next(|it| Some(heads[it as usize]?.1.weight)) {
+            let (mut ticket, mut waiter) = heads[priority as usize].expect("it was just chosen");
+            let turn = self.limit.turn_in_fork(&fork, waiter.cost, time);
+            let first_to_leave = heads.iter().flatten().min_by_key(|head| head.1.deadline);
+            let end = match first_to_leave.filter(|head| head.1.deadline < turn) {
+                Some(&leaver) => {
+                    (ticket, waiter) = leaver;
+                    waiter.deadline
+                }
+                None if turn == Instant::NEVER => turn,
+                None => {
+                    fork.take_turn(waiter.cost, turn, turn);
+                    shares.charge(priority, waiter.weight, |other| heads[other as usize].is_some());
+                    turn
+                }
+            };
+            time = time.max(end);
+            visit(ticket, waiter, end)?;
+            heads[ticket.priority as usize] = lists[ticket.priority as usize].next();
+        }
+        Continue((fork, time))
+    }
+}
+
+/// A time by which `cost` has had its turn behind `ahead`, if nobody else joins.
+///
+/// At worst the members of a tuple never wait at the same time, so their waits are added.
+pub(crate) fn latest<R: Rule>(limit: &Limit<R>, ahead: &Totals<R::Cost>, cost: R::Cost, now: Instant) -> Instant {
+    let (total, largest) = (ahead.cost.plus(cost), ahead.largest.greatest(cost));
+    // The restrictions may keep the rule from starting, and what it gains meanwhile may be lost.
+    let from = limit.restricted(total, ahead.weight, now, |from| from);
+    let wait = |index: usize| {
+        let (spec, total, largest) = (limit.rule.spec(index), total.member(index), largest.member(index));
+        let alone = |tokens: R::Cost| Tokens::only(index, tokens.member(index), 0);
+        let own = if spec.kind == Kind::LeakyBucket { Tokens::only(index, 1, 0) } else { alone(cost) };
+        let earliest = limit.rule.earliest(&limit.state, alone(ahead.cost), own, from) - from;
+        if spec.kind.is_bucket() || earliest == Span::ZERO {
+            return earliest;
+        }
+        // A window may leave unused what the next request does not fit in. Two neighbouring
+        // windows still hold a whole count between them.
+        let per_window = match spec.kind {
+            Kind::SlidingCounter => spec.count.saturating_sub(largest).max(spec.count / 4),
+            _ => (spec.count + 1).saturating_sub(largest).max(spec.count / 2),
+        };
+        let windows = if per_window == 0 { total.saturating_mul(2) } else { total.div_ceil(per_window) };
+        let spare = if spec.kind == Kind::SlidingCounter { 2 } else { 0 };
+        (spec.period + spec.margin).times(windows.saturating_add(spare))
+    };
+    match from {
+        Instant::NEVER => from,
+        _ => (0..R::Cost::MEMBERS).map(wait).fold(from, |time, wait| time + wait),
+    }
+}

@@ -1,0 +1,13 @@
+//! Who is granted what, and when. No clock, no lock and no sleeping: time comes in as an argument,
+//! and alarms and a list of waiters to wake go out.
+
+mod forecast;
+mod local;
+mod schedule;
+#[cfg(test)]
+mod tests;
+
+#[cfg(feature = "_store")]
+pub(crate) use self::forecast::latest;
+pub use self::local::{Options, Scheduler};
+pub use self::schedule::{Ask, Control, Schedule, Step};

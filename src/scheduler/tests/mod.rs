@@ -1,0 +1,5 @@
+//! What cannot be seen from outside: the alarms that are set, and who is woken.
+
+mod alarms;
+mod oracle;
+mod scripts;
