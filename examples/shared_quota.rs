@@ -8,11 +8,11 @@ mod fleet;
 mod servers;
 
 use std::error::Error;
-use std::process::{self, ExitCode};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Parser, value_parser};
-use fleet::Fleet;
+use fleet::{Fleet, Work};
 use penstock::Rate;
 use penstock::redis::Store;
 
@@ -37,10 +37,11 @@ fn run() -> Result<(), Box<dyn Error>> {
     let url = url.unwrap_or_else(|| server.insert(servers::Redis::start()).url());
     Store::connect(&url)?;
 
-    let (name, duration) = (format!("example-{}", process::id()), Duration::from_secs(3));
+    let duration = Duration::from_secs(3);
     println!("{processes} processes share {rate} for {duration:?}");
-    let fleet = Fleet { url, name, capacity: 1, rate, threads: 4, duration };
-    let shares: Vec<_> = fleet.run(processes.into(), &[])?.iter().map(Vec::len).collect();
+    let works = vec![Work::of(4); processes.into()];
+    let shares: Vec<_> =
+        Fleet::new(url, 1, rate, duration).run(&works, &[])?.iter().map(Vec::len).collect();
     for (number, grants) in (1..).zip(&shares) {
         println!("  process {number}: {grants} grants");
     }

@@ -26,7 +26,7 @@ fn calls_that_do_not_wait_do_not_allocate() {
     assert_eq!(calls.count_total, 0);
 }
 
-#[cfg(any(feature = "tokio", feature = "async-io"))]
+#[cfg(feature = "_async")]
 #[test]
 fn future_that_finds_tokens_does_not_allocate() {
     use std::task::{Context, Waker};
@@ -65,7 +65,10 @@ fn idle_key_takes_at_most_90_bytes() {
 fn idle_bucket_takes_at_most_600_bytes() {
     let memory = measure(|| {
         let bucket = Box::new(TokenBucket::new(10, "1/day").unwrap());
-        assert!(bucket.try_acquire(10).is_ok() && bucket.request(1).timeout(Duration::ZERO).wait().is_err());
+        assert!(
+            bucket.try_acquire(10).is_ok()
+                && bucket.request(1).timeout(Duration::ZERO).wait().is_err()
+        );
         std::mem::forget(bucket);
     });
     assert!(memory.bytes_current <= 600, "{memory:?}");
@@ -75,13 +78,18 @@ fn idle_bucket_takes_at_most_600_bytes() {
 fn idle_keys_give_their_memory_back_while_a_few_old_ones_are_used() {
     for idle in [40, 100_000] {
         let clock = ManualClock::new();
-        let keyed = Keyed::<u64, _>::builder(Bucket::new(10, "1/s").unwrap()).clock(clock.clone()).build();
+        let keyed =
+            Keyed::<u64, _>::builder(Bucket::new(10, "1/s").unwrap()).clock(clock.clone()).build();
         let memory = measure(|| {
             (0..idle).for_each(|key| assert!(keyed.try_acquire(&key, 1).is_ok()));
             clock.advance(Duration::from_secs(60));
             // Nearly all of these are refused, and they reach only two of the shards.
             (0..50 * idle.max(200)).for_each(|call| _ = keyed.try_acquire(&(call % 2), 1));
         });
-        assert!(keyed.len() == 2 && memory.bytes_current < 30_000, "{} keys, {memory:?}", keyed.len());
+        assert!(
+            keyed.len() == 2 && memory.bytes_current < 30_000,
+            "{} keys, {memory:?}",
+            keyed.len()
+        );
     }
 }

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use penstock::algorithm::{Algorithm, Bucket, FixedWindow};
-use penstock::ureq::RateLimit;
+use penstock::ureq::{Charge, Estimate, RateLimit};
 use penstock::{AcquireError, Keyed, ManualClock, TokenBucket};
 use reqwest_middleware::{ClientBuilder, reqwest};
 use servers::Nginx;
@@ -50,7 +50,7 @@ fn clients<A: Algorithm<Cost = u64>>() -> [fn(RateLimit<A>) -> Get; 2] {
 
 fn answering(status: u16, headers: &[(&'static str, &str)]) -> Upstream {
     let headers: Vec<_> = headers.iter().map(|&(name, value)| (name, value.to_owned())).collect();
-    Upstream::start(move |_| Reply { status, headers: headers.clone() }).unwrap()
+    Upstream::start(move |_| Reply { headers: headers.clone(), ..Reply::status(status) }).unwrap()
 }
 
 #[test]
@@ -60,18 +60,17 @@ fn each_form_of_retry_after_pauses_and_empties_the_bucket() {
         (429, "30", Some(30)),
         (503, " 007 ", Some(7)),
         (403, "60", Some(60)),
-        (429, "0", Some(0)),
+        (503, "0", Some(0)),
         (429, "Sun, 06 Nov 1994 08:49:37 GMT", Some(37)),
         (429, "Sunday, 06-Nov-94 08:49:37 GMT", Some(37)),
         (429, "Sun Nov  6 08:49:37 1994", Some(37)),
-        (429, "Sat, 05 Nov 1994 08:49:37 GMT", Some(0)),
-        (429, "1798761600", Some(3_600)),
-        (429, "99999999999999999999999999", Some(3_600)),
-        (429, "Fri, 31 Dec 9999 23:59:59 GMT", Some(3_600)),
-        (429, "soon", None),
-        (429, "-5", None),
-        (429, "1.5", None),
-        (429, "", None),
+        (429, "86400", Some(3_600)),
+        (503, "Sat, 05 Nov 1994 08:49:37 GMT", None),
+        (503, "99999999999999999999999999", None),
+        (503, "Fri, 31 Dec 9999 23:59:59 GMT", None),
+        (503, "soon", None),
+        (503, "-5", None),
+        (503, "", None),
         (202, "30", None),
     ] {
         let server = answering(status, &[("Retry-After", value), date]);
@@ -166,6 +165,61 @@ fn ureq_hands_back_the_response_if_asked_to() {
 }
 
 #[test]
+fn ureq_keeps_its_own_settings_and_stacked_limits_all_pause() {
+    let (busy, missing) = (answering(429, &[("Retry-After", "30")]), answering(404, &[]));
+    let [outer, inner] = [(); 2].map(|()| Arc::new(TokenBucket::new(9, "1000/s").unwrap()));
+    let config =
+        || ureq::Agent::config_builder().proxy(None).middleware(RateLimit::new(Arc::clone(&outer)));
+    assert_eq!(
+        config()
+            .http_status_as_error(false)
+            .build()
+            .new_agent()
+            .get(&missing.url)
+            .call()
+            .unwrap()
+            .status(),
+        404
+    );
+
+    let agent = config().middleware(RateLimit::new(Arc::clone(&inner))).build().new_agent();
+    assert!(agent.get(&missing.url).config().http_status_as_error(false).build().call().is_ok());
+    assert!(matches!(agent.get(&busy.url).call(), Err(ureq::Error::StatusCode(429))));
+    assert!([outer, inner].iter().all(|bucket| bucket.time_until(1).unwrap() > secs(10)));
+    let hurried = agent.get(&missing.url).config().timeout_global(Some(ms(50))).build();
+    assert!(matches!(hurried.call(), Err(ureq::Error::Timeout(ureq::Timeout::Global))));
+}
+
+#[test]
+fn tuple_is_charged_for_each_request_and_settled_afterwards() {
+    let server = answering(200, &[]);
+    let (model, _) = manual((Bucket::new(10, "1/h").unwrap(), Bucket::new(9_000, "1/h").unwrap()));
+    let limit = || RateLimit::new(Arc::clone(&model)).cost([1, 1_000]);
+    let agent = ureq::Agent::config_builder().proxy(None).middleware(limit()).build().new_agent();
+    let response = agent.get(&server.url).extension(Estimate::new([1, 2_000])).call().unwrap();
+    assert_eq!(model.available(), [9, 7_000]);
+    Charge::of(response.extensions()).unwrap().settle([1, 640]);
+    let mismatch = agent.get(&server.url).extension(Estimate::new(5)).call().unwrap_err();
+    assert!(mismatch.to_string().contains("one number for each limit"));
+
+    let client = ClientBuilder::new(reqwest::Client::builder().no_proxy().build().unwrap())
+        .with(limit())
+        .build();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async { client.get(&server.url).send().await }).unwrap();
+    assert_eq!(model.available(), [8, 7_360]);
+}
+
+#[tokio::test]
+async fn reqwests_own_timeout_ends_a_pause() {
+    let bucket = TokenBucket::new(1, "1/s").unwrap();
+    bucket.pause_for(secs(3_600));
+    let client = ClientBuilder::new(reqwest::Client::new()).with(RateLimit::new(bucket)).build();
+    let error = client.get("http://localhost/").timeout(ms(30)).send().await.unwrap_err();
+    assert_eq!(error.to_string(), AcquireError::TimedOut.to_string());
+}
+
+#[test]
 #[ignore = "needs nginx"]
 fn nginx_refuses_nothing_within_its_limit() {
     for client in clients() {
@@ -181,9 +235,10 @@ fn nginx_retry_after_is_obeyed() {
     for client in clients() {
         let nginx = Nginx::start(2, 1);
         let get = client(RateLimit::new(TokenBucket::new(1_000, "1000/s").unwrap()));
+        let url = format!("{}polite", nginx.url);
         let refused =
-            (0..1_000).map(|_| (Instant::now(), get(&nginx.url))).find(|call| call.1 == Ok(429));
-        assert_eq!(get(&nginx.url), Ok(200));
+            (0..1_000).map(|_| (Instant::now(), get(&url))).find(|call| call.1 == Ok(429));
+        assert_eq!(get(&url), Ok(200));
         assert!(refused.unwrap().0.elapsed() >= secs(1));
     }
 }

@@ -33,6 +33,11 @@ fn usual_forms_parse_whatever_their_spaces_and_case() {
         ("7 operations per second", rate(7, second)),
         ("7 messages/s", rate(7, second)),
         ("7 events/s", rate(7, second)),
+        ("900 points per minute", rate(900, minute)),
+        ("200 requests every 15 minutes", rate(200, 15 * minute)),
+        ("100/1m30s", rate(100, 90 * second)),
+        ("5 IPM", rate(5, minute)),
+        ("2 million tokens/day", rate(2_000_000, 24 * hour)),
         ("5000/h", rate(5_000, hour)),
         ("100/day", rate(100, 24 * hour)),
         ("90_000/min", rate(90_000, minute)),
@@ -63,6 +68,13 @@ fn ambiguous_or_wrong_text_names_the_value_and_the_cause() {
         ("5Mbps", "bits"),
         ("5 Mbit/s", "bits"),
         ("100/month", "no fixed length"),
+        ("1B/min", "bytes or billions"),
+        ("1B tokens/min", "G for billions"),
+        ("1000/1M", "minutes or months"),
+        ("1 per 3 hour; 1 per second", r#"("1 per 3 hour", "1 per second")"#),
+        ("100/day, 500/7days", r#"tuple: ("100/day", "500/7days")"#),
+        ("5 TB/day", "not understood"),
+        ("5 tokens k/s", "not understood"),
         ("0/s", "above zero"),
         ("-1/s", "above zero"),
         ("5/0s", "longer than zero"),
@@ -81,6 +93,12 @@ fn ambiguous_or_wrong_text_names_the_value_and_the_cause() {
         let message = text.parse::<Rate>().unwrap_err().to_string();
         assert!(message.contains(&format!("{text:?}")) && message.contains(cause), "{message}");
     }
+}
+
+#[test]
+fn huge_text_is_refused_with_a_short_message() {
+    let message = "9".repeat(10_000_000).parse::<Rate>().unwrap_err().to_string();
+    assert!(message.len() < 200 && message.contains("200 is the most"), "{message}");
 }
 
 #[test]

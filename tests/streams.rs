@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::thread;
 
 use penstock::AcquireError;
+use penstock::algorithm::{Algorithm, Bucket, FixedWindow, SlidingCounter, SlidingLog};
 use penstock::io::Throttled;
-use support::{full, ms, secs};
+use support::{full, manual, ms, secs};
 
 #[test]
 fn short_or_failed_write_spends_only_what_was_written() {
@@ -75,6 +76,57 @@ fn refused_read_loses_no_bytes() {
     assert_eq!(reader.buffered(), b"efgh");
 }
 
+/// Takes 16 KiB at a time, and is not ready for every `busy`th call. It notes what it is offered.
+struct Socket {
+    offered: Vec<usize>,
+    busy: usize,
+}
+
+impl Write for Socket {
+    fn write(&mut self, buf: &[u8]) -> io::Result<usize> {
+        self.offered.push(buf.len());
+        if self.offered.len().is_multiple_of(self.busy) {
+            Err(io::ErrorKind::WouldBlock.into())
+        } else {
+            Ok(buf.len().min(16 << 10))
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn short_writes_fill_a_window_and_a_retry_is_never_shorter() {
+    fn check<A: Algorithm<Cost = u64>>(algorithm: A, busy: usize) {
+        let ((limit, clock), buf) = (manual(algorithm), vec![0; 8 << 20]);
+        let (mut writer, mut written) =
+            (Throttled::new(Socket { offered: Vec::new(), busy }, Arc::clone(&limit)), 0);
+        thread::scope(|scope| {
+            let writing = scope.spawn(|| {
+                while written < 5_000_000 {
+                    written += writer.write(&buf).unwrap_or(0)
+                }
+            });
+            while !writing.is_finished() {
+                if limit.waiting() > 0 {
+                    clock.advance(ms(1));
+                }
+            }
+        });
+        let offered = &writer.get_ref().offered;
+        assert!(offered.windows(2).skip(busy - 1).step_by(busy).all(|retry| retry[1] >= retry[0]));
+        assert!(busy < 10 || clock.elapsed() <= ms(5_100), "{:?}", clock.elapsed());
+    }
+    for busy in [3, usize::MAX] {
+        check(Bucket::new(10_000, "1MB/s").unwrap(), busy);
+    }
+    check(FixedWindow::new("100kB/100ms").unwrap(), usize::MAX);
+    check(SlidingLog::new("100kB/100ms").unwrap(), usize::MAX);
+    check(SlidingCounter::new("100kB/100ms").unwrap(), usize::MAX);
+}
+
 #[cfg(feature = "tokio")]
 mod tokio_streams {
     use penstock::algorithm::Bucket;
@@ -100,6 +152,22 @@ mod tokio_streams {
         let (written, read) = tokio::join!(writer.write_all(&data), far.read_exact(&mut copy));
         assert!(written.is_ok() && read.is_ok() && copy[..] == data);
         assert_eq!(100 + start.elapsed().as_millis() as u64 / 10 - bucket.available(), 250);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn cancelled_writes_move_nothing_in_a_later_pause() {
+        let bucket = bucket();
+        bucket.lower_to(0);
+        let mut writers: Vec<_> =
+            (0..20).map(|_| Throttled::new(Vec::new(), Arc::clone(&bucket))).collect();
+        for wait in [ms(60_000), ms(0)] {
+            for writer in &mut writers {
+                assert!(timeout(ms(1), AsyncWriteExt::write(writer, &[0; 100])).await.is_err());
+            }
+            tokio::time::sleep(wait).await;
+            assert!(bucket.stats().granted > 0, "nothing was granted unseen");
+            bucket.pause_for(ms(9_000));
+        }
     }
 
     #[tokio::test(start_paused = true)]

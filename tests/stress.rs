@@ -26,10 +26,10 @@ fn call(
     let permit = match random.u8(..8) {
         0 => request.fail_fast().wait(),
         1 => request.wait(),
-        #[cfg(any(feature = "tokio", feature = "async-io"))]
+        #[cfg(feature = "_async")]
         2 => _runtime.block_on(request.into_future()),
         // Cancelled, unless it is granted at once. A grant that it never sees is refunded whole.
-        #[cfg(any(feature = "tokio", feature = "async-io"))]
+        #[cfg(feature = "_async")]
         3 => _runtime
             .block_on(futures_lite::future::poll_once(request.into_future()))
             .unwrap_or(Err(AcquireError::TimedOut)),
@@ -80,7 +80,20 @@ fn mixed_calls_stay_within_the_limit_and_everyone_returns() {
 }
 
 #[test]
-fn threads_racing_through_the_front_share_exactly_the_capacity() {
+fn waiters_whom_nobody_looks_at_are_woken_by_a_change() {
+    let bucket = Arc::new(TokenBucket::new(1, "1/day").unwrap());
+    bucket.try_acquire(1).unwrap();
+    let waiters = [(); 12].map(|()| spawn(&bucket, |bucket| bucket.acquire(1, None)));
+    while bucket.waiting() < 12 {
+        std::thread::yield_now();
+    }
+    // This is the last look. Without a wake-up they would sleep for days.
+    bucket.set_rate("1000/s").unwrap();
+    assert!(waiters.into_iter().all(|waiter| waiter.join().unwrap().is_ok()));
+}
+
+#[test]
+fn threads_racing_through_the_fast_path_share_exactly_the_capacity() {
     let bucket = Arc::new(TokenBucket::new(300_000, "1/day").unwrap());
     let racers = [(); 8].map(|()| {
         spawn(&bucket, |bucket| (0..).take_while(|_| bucket.try_acquire(1).is_ok()).count())

@@ -1,6 +1,6 @@
 //! Futures in line, and priorities, which futures let us watch one grant at a time.
 
-#![cfg(any(feature = "tokio", feature = "async-io"))]
+#![cfg(feature = "_async")]
 
 mod support;
 

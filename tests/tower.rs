@@ -6,6 +6,7 @@ mod support;
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
 use penstock::tower::ThrottleLayer;
@@ -52,4 +53,74 @@ fn closed_limit_is_the_services_error() {
     bucket.close();
     let Poll::Ready(Err(error)) = poll_ready(&mut echo(&bucket)) else { panic!("no error") };
     assert_eq!(error.downcast_ref(), Some(&AcquireError::Closed));
+}
+
+#[test]
+fn ready_clones_wait_out_a_pause_and_then_keep_the_limit() {
+    let ((bucket, clock), calls) = (full(1, "1/s"), Arc::new(AtomicUsize::new(0)));
+    let counter = Arc::clone(&calls);
+    let count = move |_: u8| std::future::ready(Ok::<_, Infallible>(counter.fetch_add(1, Relaxed)));
+    let mut clones =
+        vec![ThrottleLayer::new(Arc::clone(&bucket)).layer(tower::service_fn(count)); 200];
+    for clone in &mut clones {
+        assert!(poll_ready(clone).is_ready());
+        clock.advance(secs(1));
+    }
+    bucket.pause_for(secs(10));
+    let mut responses: Vec<_> = clones.iter_mut().map(|clone| Box::pin(clone.call(0))).collect();
+    for second in 0..15_usize {
+        responses.retain_mut(|response| {
+            response.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending()
+        });
+        assert_eq!(calls.load(Relaxed), second.saturating_sub(9));
+        clock.advance(secs(1));
+    }
+}
+
+#[test]
+fn shed_requests_do_not_pass_at_once_later() {
+    let (bucket, clock) = full(1, "1/s");
+    bucket.try_acquire(1).unwrap();
+    let mut shed = vec![echo(&bucket); 199];
+    assert!(shed.iter_mut().all(|service| poll_ready(service).is_pending()));
+    clock.advance(secs(1_000));
+    assert_eq!(shed.iter_mut().map(poll_ready).filter(Poll::is_ready).count(), 1);
+}
+
+#[cfg(feature = "http")]
+#[tokio::test]
+async fn server_refuses_at_once_and_one_layers_refusal_is_free_in_the_other() {
+    use axum::{Router, body::Body, http::Request, http::request::Parts, routing::get};
+    use penstock::tower::RejectLayer;
+    use penstock::{Keyed, algorithm::Bucket};
+    use tower::ServiceExt;
+
+    let (global, clock) = full(3, "1/2500ms");
+    let tenants =
+        Arc::new(Keyed::builder(Bucket::new(2, "1/min").unwrap()).max_keys(2).clock(clock).build());
+    let key = |request: &Parts| Some(request.uri.query()?.to_owned());
+    let app = Router::new()
+        .route("/", get(async || "hello"))
+        .layer(RejectLayer::new(Arc::clone(&global)));
+    let app = app.layer(RejectLayer::per_key(Arc::clone(&tenants), key));
+    let mut answers = Vec::new();
+    for uri in ["/?a", "/?a", "/?a", "/?b", "/", "/?c", "/"] {
+        let response =
+            app.clone().oneshot(Request::get(uri).body(Body::empty()).unwrap()).await.unwrap();
+        let header =
+            |name| response.headers().get(name).map_or("", |value| value.to_str().unwrap());
+        answers.push(
+            format!(
+                "{} {} {}",
+                response.status().as_u16(),
+                header("retry-after"),
+                header("ratelimit")
+            )
+            .trim()
+            .to_owned(),
+        );
+    }
+    let (own, shared) = (r#"429 60 "default";r=0;t=60"#, r#"429 3 "default";r=0;t=3"#);
+    assert_eq!(answers, ["200", "200", own, "200", shared, "503", shared]);
+    assert_eq!((tenants.available("b"), tenants.stats().used), (1, 3));
 }

@@ -60,6 +60,20 @@ impl Limit {
             .build()
     }
 
+    pub fn throttle_net(self) -> throttle_net::Throttle {
+        let (amount, period) = self.per_period();
+        throttle_net::Throttle::builder().rate(amount, period).burst(self.capacity as u32).build()
+    }
+
+    /// The rate as a whole number in a period.
+    pub fn per_period(self) -> (u32, Duration) {
+        if self.per_second >= 1.0 {
+            (self.per_second as u32, Duration::from_secs(1))
+        } else {
+            (1, self.interval())
+        }
+    }
+
     pub fn mutex(self) -> MutexBucket {
         MutexBucket {
             limit: self,

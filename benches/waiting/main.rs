@@ -1,10 +1,13 @@
 //! What does waiting cost, and is the rate reached?
 //!
-//! `cargo bench --all-features --bench waiting [-- threads small timeouts tasks drops io redis]`
+//! `cargo bench --all-features --bench waiting [-- threads small timeouts tasks drops lines log io stores]`
 
-#[cfg(feature = "redis")]
+#[cfg(all(feature = "redis", feature = "sqlite"))]
 #[path = "../../examples/support/fleet.rs"]
 mod fleet;
+mod scaling;
+#[cfg(all(feature = "redis", feature = "sqlite"))]
+mod stores;
 #[path = "../support/mod.rs"]
 mod support;
 mod tasks;
@@ -61,29 +64,8 @@ fn short_writes() {
     }
 }
 
-#[cfg(feature = "redis")]
-fn processes() {
-    let server = support::rows::servers::Redis::start();
-    let rate = "2000/s".parse().unwrap();
-    let fleet = fleet::Fleet {
-        url: server.url(),
-        name: "bench".into(),
-        capacity: 10,
-        rate,
-        threads: 16,
-        duration: SPAN,
-    };
-    let shares: Vec<_> = fleet.run(4, &[]).unwrap().iter().map(Vec::len).collect();
-    let grants = shares.iter().sum::<usize>() as f64;
-    println!(
-        "  {:.1}% of the rate, {:.2} round trips per grant, shares {shares:?}",
-        100.0 * (grants - 10.0) / (2_000.0 * SPAN.as_secs_f64()),
-        server.round_trips() as f64 / grants,
-    );
-}
-
 fn main() {
-    #[cfg(feature = "redis")]
+    #[cfg(all(feature = "redis", feature = "sqlite"))]
     fleet::work_if_child().unwrap();
     let parts: &[(&str, fn())] = &[
         ("threads: 64 waiting, capacity 10, 2,000/s", threads::crowd),
@@ -91,9 +73,11 @@ fn main() {
         ("timeouts: half of the callers time out, 2,000/s", threads::timeouts),
         ("tasks: 10,000 waiting, capacity 100, 20,000/s", tasks::crowd),
         ("drops: waiting futures, dropped", tasks::drops),
+        ("lines: each grant makes one more call", scaling::long_lines),
+        ("log: 64 waiting on a SlidingLog", threads::log),
         ("io: capacity 10 ms of the rate, short writes", short_writes),
-        #[cfg(feature = "redis")]
-        ("redis: 4 processes of 16 callers, 2,000/s", processes),
+        #[cfg(all(feature = "redis", feature = "sqlite"))]
+        ("stores: real processes on one limit", stores::processes),
     ];
     for (title, run) in parts.iter().filter(|(title, _)| support::is_wanted(title)) {
         println!("{title}");

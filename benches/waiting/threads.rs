@@ -135,3 +135,17 @@ pub fn timeouts() {
     let few = cpu_per_call(10);
     println!("  ratio {:.2}", cpu_per_call(1_000) / few);
 }
+
+pub fn log() {
+    for (count, millis) in [(10, 5), (20, 10), (200, 100)] {
+        let rate = penstock::Rate::new(count, Duration::from_millis(millis)).unwrap();
+        let log = penstock::Throttle::from(penstock::algorithm::SlidingLog::new(rate).unwrap());
+        let run = run(64, |_| assert!(log.acquire(1, None).is_ok()));
+        let grants = run.calls.iter().map(Vec::len).sum();
+        let share = percent_of_rate(grants, Limit::new(count, rate.per_second()));
+        println!(
+            "  {rate}: {share:.1}% of the rate, {:.2} switches per grant",
+            run.switches / grants as f64
+        );
+    }
+}

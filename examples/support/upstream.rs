@@ -20,11 +20,16 @@ pub struct Upstream {
 pub struct Reply {
     pub status: u16,
     pub headers: Vec<(&'static str, String)>,
+    pub body: String,
 }
 
 impl Reply {
     pub fn status(status: u16) -> Self {
-        Self { status, headers: Vec::new() }
+        Self { status, headers: Vec::new(), body: String::new() }
+    }
+
+    pub fn body(self, body: impl ToString) -> Self {
+        Self { body: body.to_string(), ..self }
     }
 
     pub fn header(mut self, name: &'static str, value: impl ToString) -> Self {
@@ -41,8 +46,8 @@ impl Upstream {
         let url = format!("http://{}", listener.local_addr()?);
         let handler = Arc::new(Mutex::new(handler));
         let answer = move |uri: Uri| async move {
-            let Reply { status, headers } = handler.lock().unwrap()(uri.path());
-            (StatusCode::from_u16(status).unwrap(), AppendHeaders(headers))
+            let Reply { status, headers, body } = handler.lock().unwrap()(uri.path());
+            (StatusCode::from_u16(status).unwrap(), AppendHeaders(headers), body)
         };
         runtime.spawn(axum::serve(listener, Router::new().fallback(answer)).into_future());
         Ok(Self { url, _runtime: runtime })

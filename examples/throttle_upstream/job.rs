@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
-use penstock::TokenBucket;
+use penstock::{Feedback, TokenBucket};
 use ureq::Agent;
 
 #[derive(Clone)]
@@ -62,12 +62,13 @@ fn work(
     }
     let (agent, mut tally) = (config.build().new_agent(), Tally::default());
     while let Some(left) = end.checked_duration_since(Instant::now()) {
-        // This is all that the limit takes.
-        if bucket.is_some_and(|bucket| bucket.acquire(1, left).is_err()) {
-            break;
-        }
+        // This line and the report below are all that the limit takes.
+        let Ok(permit) = bucket.map(|bucket| bucket.acquire(1, left)).transpose() else { break };
         let mut response = agent.get(url).call()?;
         std::io::copy(&mut response.body_mut().as_reader(), &mut std::io::sink())?;
+        if let Some((bucket, permit)) = bucket.zip(permit).filter(|_| response.status() == 429) {
+            bucket.report(permit, Feedback::throttled());
+        }
         match response.status().as_u16() {
             ..400 => tally.served += 1,
             429 => tally.too_many += 1,

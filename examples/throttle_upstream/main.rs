@@ -1,4 +1,5 @@
-//! Worker threads call an upstream that has a limit, first without and then with a shared bucket.
+//! Worker threads call an upstream that has a limit, first without a bucket, then with a shared one,
+//! and then with one that is told ten times the limit and learns the rest from 429s.
 //!
 //! `cargo run --release --example throttle_upstream [-- --url URL --rate 10/s]`
 
@@ -21,7 +22,7 @@ use upstream::{Meter, Reply, Upstream};
 #[derive(Parser)]
 struct Options {
     /// Your own endpoint, in place of the built-in one. It is only called through the bucket,
-    /// whose rate stays the same after a 429
+    /// which slows down after a 429
     #[arg(long, requires = "rate")]
     url: Option<String>,
     /// The upstream's limit, such as 10/s or "600 per minute"
@@ -85,7 +86,14 @@ fn run(options: &Options) -> Result<(), Box<dyn Error>> {
     if options.url.is_none() {
         options.run("Without a bucket", None)?;
     }
-    options.run("With a shared bucket", Some(bucket))
+    options.run("With a shared bucket", Some(bucket))?;
+    if options.url.is_none() {
+        let bucket =
+            Arc::new(TokenBucket::new(options.capacity, 10.0 * options.rate.per_second())?);
+        options.run("With a bucket that is told ten times the limit", Some(Arc::clone(&bucket)))?;
+        println!("It has learned a pace of {:.0}/s.", bucket.rate().per_second());
+    }
+    Ok(())
 }
 
 fn main() -> ExitCode {

@@ -19,8 +19,8 @@ use ::http::Extensions;
 use reqwest_middleware::reqwest::{Request, Response, Url};
 use reqwest_middleware::{Error, Middleware, Next};
 
-pub use super::client::{Charge, Estimate, RateLimit};
 use super::client::Scope;
+pub use super::client::{Charge, Estimate, RateLimit};
 use crate::algorithm::Algorithm;
 
 #[async_trait::async_trait]
@@ -41,10 +41,12 @@ impl<A: Algorithm> Middleware for RateLimit<A> {
             Scope::PerHost(hosts) => hosts.acquire_async(&host, cost, patience).renewing().await,
         };
         let permit = permit.map_err(Error::middleware)?;
-        *request.timeout_mut() = own_timeout.map(|(timeout, start)| timeout.saturating_sub(start.elapsed()));
+        *request.timeout_mut() =
+            own_timeout.map(|(timeout, start)| timeout.saturating_sub(start.elapsed()));
 
         let mut response = next.run(request, extensions).await?;
-        let charge = self.report(permit, response.status(), response.headers(), host, || key(response.url()));
+        let charge = self
+            .report(permit, response.status(), response.headers(), host, || key(response.url()));
         charge.attach(response.extensions_mut());
         Ok(response)
     }

@@ -5,10 +5,10 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use crate::Throttle;
 use crate::algorithm::Algorithm;
 use crate::permit::Outcome;
 use crate::wait::handle;
-use crate::Throttle;
 
 type Pending<C> = Pin<Box<dyn Future<Output = Outcome<C>> + Send + Sync>>;
 
@@ -40,7 +40,9 @@ impl<C: crate::Cost> Waiting<C> {
                 Some(Ok(permit)) => return Poll::Ready(Ok(permit)),
                 _ => {
                     let throttle = Arc::clone(throttle);
-                    self.0.insert(Box::pin(async move { throttle.acquire_async(cost, None).renewing().await }))
+                    self.0.insert(Box::pin(async move {
+                        throttle.acquire_async(cost, None).renewing().await
+                    }))
                 }
             },
         };

@@ -6,8 +6,8 @@ use super::spec::{Kind, Spec};
 use super::traits::algorithm;
 use crate::permit::Grant;
 use crate::rate::{MAX_COUNT, checked_capacity};
-use crate::{ConfigError, IntoRate, Rate};
 use crate::time::{self, Instant, Span};
+use crate::{ConfigError, IntoRate, Rate};
 
 /// What is in a bucket. Nothing runs in the background: the refill is added when tokens are taken.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,7 +39,8 @@ impl Refill {
     /// When `cost` tokens will be there: now, or as soon as the deficit has been refilled.
     #[inline(always)]
     pub(super) fn due(&self, balance: &Balance, cost: u64, now: Instant) -> Instant {
-        let deficit = self.parts_missing(balance, cost).saturating_sub(self.parts_gained(balance, now));
+        let deficit =
+            self.parts_missing(balance, cost).saturating_sub(self.parts_gained(balance, now));
         if deficit == 0 {
             return now;
         }
@@ -50,7 +51,8 @@ impl Refill {
     /// The parts that the bucket has at `now` beyond its whole `tokens`.
     #[inline(always)]
     fn parts_gained(&self, balance: &Balance, now: Instant) -> u128 {
-        u128::from((now - balance.last_refill).0) * u128::from(self.count) + u128::from(balance.fraction)
+        u128::from((now - balance.last_refill).0) * u128::from(self.count)
+            + u128::from(balance.fraction)
     }
 
     /// By how many parts the whole `tokens` fall short of `target`.
@@ -87,7 +89,8 @@ impl Refill {
     /// Its wait was rounded up to a whole tick. The refill of that sliver is kept even if it lies
     /// over the capacity, or at capacity 1 and 3/s the third turn would come after 1 s.
     pub(super) fn take_due(&self, balance: &mut Balance, needed: u64, cost: u64, due: Instant) {
-        let (gained, missing) = (self.parts_gained(balance, due), self.parts_missing(balance, needed));
+        let (gained, missing) =
+            (self.parts_gained(balance, due), self.parts_missing(balance, needed));
         let sliver = gained.checked_sub(missing).filter(|&parts| parts < u128::from(self.count));
         let was_short = balance.tokens < needed as f64;
         self.refill(balance, due);
@@ -157,7 +160,16 @@ impl Rule for Refill {
     fn spec(&self, _: usize) -> Spec {
         let Self { capacity, count, period, rate, .. } = *self;
         let (period, margin, resolution) = (Span(period), Span::ZERO, Span::ZERO);
-        Spec { kind: Kind::Bucket, rate, count, period, capacity, margin, resolution, calendar_shift: 0 }
+        Spec {
+            kind: Kind::Bucket,
+            rate,
+            count,
+            period,
+            capacity,
+            margin,
+            resolution,
+            calendar_shift: 0,
+        }
     }
 
     #[inline]
@@ -269,7 +281,11 @@ impl Bucket {
     ///
     /// If the capacity is zero or above 2<sup>53</sup>, or the rate is invalid.
     pub fn new(capacity: u64, rate: impl IntoRate) -> Result<Self, ConfigError> {
-        Ok(Self::from_spec(Spec::bucket(Kind::Bucket, checked_capacity(capacity)?, rate.into_rate()?)))
+        Ok(Self::from_spec(Spec::bucket(
+            Kind::Bucket,
+            checked_capacity(capacity)?,
+            rate.into_rate()?,
+        )))
     }
 
     /// A full bucket that holds `burst` periods of `rate`: its count times `burst`, rounded down.

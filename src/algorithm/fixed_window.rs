@@ -120,7 +120,9 @@ impl Rule for Fixed {
         let count = self.at(count, now);
         match ahead.saturating_add(cost).saturating_sub(self.available(&count, now)) {
             0 => now,
-            excess => self.0.window_end(count.since) + self.0.period.times((excess - 1) / self.0.count),
+            excess => {
+                self.0.window_end(count.since) + self.0.period.times((excess - 1) / self.0.count)
+            }
         }
     }
 }

@@ -3,10 +3,10 @@
 use std::fmt::Debug;
 
 use super::spec::{Setting, Spec};
+use crate::ConfigError;
 use crate::cost::{Cost, Tokens};
 use crate::permit::Grant;
 use crate::time::Instant;
-use crate::ConfigError;
 
 /// Grants `cost` if it fits at `now`, and otherwise says when it will. A refusal writes nothing.
 ///
@@ -132,7 +132,11 @@ pub(crate) fn can_charge<R: Rule>(rule: &R, cost: R::Cost) -> bool {
 }
 
 /// `rule` with one setting of one member changed.
-pub(crate) fn changed<R: Rule>(rule: &R, member: usize, setting: Setting) -> Result<R, ConfigError> {
+pub(crate) fn changed<R: Rule>(
+    rule: &R,
+    member: usize,
+    setting: Setting,
+) -> Result<R, ConfigError> {
     let spec = rule.spec(member).changed(setting)?;
     Ok(R::from_specs(|index| if index == member { spec } else { rule.spec(index) }))
 }

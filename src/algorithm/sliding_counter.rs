@@ -148,13 +148,15 @@ impl Rule for Weighted {
     fn earliest(&self, counts: &Counts, ahead: u64, cost: u64, now: Instant) -> Instant {
         let (counts, total) = (self.at(counts, now), ahead.saturating_add(cost));
         // Until a window is over, some of the one before still counts, and that rounds up to one.
-        let room = self.0.count.saturating_sub(counts.current).saturating_sub(counts.previous.min(1));
+        let room =
+            self.0.count.saturating_sub(counts.current).saturating_sub(counts.previous.min(1));
         match total.saturating_sub(room) {
             0 if total == 0 => now,
             0 => self.turn(&counts, total, now),
             excess => {
                 let per_window = u128::from((self.0.count - 1).max(1));
-                let wait = (u128::from(excess - 1) * u128::from(self.0.period.0)).div_ceil(per_window);
+                let wait =
+                    (u128::from(excess - 1) * u128::from(self.0.period.0)).div_ceil(per_window);
                 self.0.window_end(counts.since) + Span(time::saturate(wait))
             }
         }

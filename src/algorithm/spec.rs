@@ -64,7 +64,11 @@ impl Spec {
         let Self { kind, margin, calendar_shift, .. } = self;
         let spec = match (setting, kind) {
             (Setting::Capacity(capacity), Kind::LeakyBucket) => {
-                return Err(ConfigError::new("capacity", capacity, "a leaky bucket has only a rate"));
+                return Err(ConfigError::new(
+                    "capacity",
+                    capacity,
+                    "a leaky bucket has only a rate",
+                ));
             }
             (Setting::Capacity(capacity), Kind::Bucket) => {
                 Self::bucket(kind, checked_capacity(capacity)?, self.rate)

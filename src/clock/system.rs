@@ -42,9 +42,8 @@ impl SystemClock {
         if IS_NATIVE {
             use super::tether::{MAX_LAG, Tether};
             thread_local!(static TETHER: Tether = const { Tether::new() });
-            let now = TETHER.with(|tether| {
-                tether.read(safe_arch::read_timestamp_counter, move || self.now())
-            });
+            let now = TETHER
+                .with(|tether| tether.read(safe_arch::read_timestamp_counter, move || self.now()));
             return (now, MAX_LAG);
         }
         (self.now(), Span::ZERO)

@@ -24,7 +24,9 @@ pub(crate) enum Timer {
 impl Clock {
     pub(crate) fn timer(&self, alarm: Instant, notifier: &Arc<Notifier>) -> Timer {
         match (&self.0, self.span_until(alarm)) {
-            (Source::Manual(clock), _) => Timer::Notifier { _sleeper: clock.notify_at(alarm, notifier) },
+            (Source::Manual(clock), _) => {
+                Timer::Notifier { _sleeper: clock.notify_at(alarm, notifier) }
+            }
             (_, None) => Timer::Notifier { _sleeper: None },
             (Source::System(_), Some(span)) => Timer::after(span),
             #[cfg(feature = "tokio")]

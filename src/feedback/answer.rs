@@ -125,7 +125,10 @@ impl<C: Cost> Feedback<C> {
     #[inline]
     pub(crate) fn is_news(&self, cost: C) -> bool {
         let has_count = self.requests.or(self.tokens).is_some() || self.each_member.is_some();
-        self.is_throttled || self.retry_after.is_some() || has_count || self.cost.is_some_and(|actual| actual != cost)
+        self.is_throttled
+            || self.retry_after.is_some()
+            || has_count
+            || self.cost.is_some_and(|actual| actual != cost)
     }
 
     /// The remaining counts, for a permit of `cost` that was granted `age` ago.
@@ -156,7 +159,8 @@ impl<C: Cost> Feedback<C> {
             ];
             let in_tokens = |(quota, each): (Option<Quota>, u64)| {
                 // If the call took longer than the reset, the count may be from a past window.
-                let quota = quota.filter(|quota| quota.remaining < u64::MAX && age < quota.reset.into())?;
+                let quota =
+                    quota.filter(|quota| quota.remaining < u64::MAX && age < quota.reset.into())?;
                 let speed = match quota.refill {
                     Refill::AtReset => 0.0,
                     Refill::Steadily(None) => spec(member).speed(),
@@ -166,7 +170,12 @@ impl<C: Cost> Feedback<C> {
                     }
                 };
                 let reset = quota.reset.min(feedback.max_pause).into();
-                Some(Remaining { member, tokens: quota.remaining.saturating_mul(each), reset, speed })
+                Some(Remaining {
+                    member,
+                    tokens: quota.remaining.saturating_mul(each),
+                    reset,
+                    speed,
+                })
             };
             quotas.into_iter().filter_map(in_tokens).min_by_key(|remaining| remaining.tokens)
         })

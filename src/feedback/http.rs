@@ -119,7 +119,8 @@ impl<'a> Headers<'a> {
     /// The smallest count. Among equals it is the one that lasts longest.
     fn tightest(self, counts: Counts) -> Option<Quota> {
         let dialects = DIALECTS.iter().filter(|dialect| dialect.counts == counts);
-        let values = dialects.flat_map(|dialect| self.all(dialect.remaining).map(move |text| (dialect, text)));
+        let values = dialects
+            .flat_map(|dialect| self.all(dialect.remaining).map(move |text| (dialect, text)));
         let quotas = values.flat_map(|(dialect, text)| self.quotas(dialect, text));
         quotas.min_by_key(|quota| (quota.remaining, Reverse(quota.reset)))
     }
@@ -143,7 +144,10 @@ impl<'a> Headers<'a> {
             Some(seconds @ ..FIRST_UNIX_TIME) => span(seconds),
             Some(unix) => {
                 let seconds = if unix < 1e3 * FIRST_UNIX_TIME { unix } else { unix / 1e3 };
-                self.until(SystemTime::UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(seconds).ok()?)?)
+                self.until(
+                    SystemTime::UNIX_EPOCH
+                        .checked_add(Duration::try_from_secs_f64(seconds).ok()?)?,
+                )
             }
             None => match text.parse::<jiff::SignedDuration>() {
                 Ok(duration) => span(duration.as_secs_f64()),
@@ -162,7 +166,8 @@ impl<'a> Headers<'a> {
 
     /// It is measured from the response's own date, since the upstream's clock may differ from ours.
     fn until(self, then: SystemTime) -> Option<Duration> {
-        let date = self.0.get(DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+        let date =
+            self.0.get(DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
         then.duration_since(date.unwrap_or_else(SystemTime::now)).ok().filter(|&wait| wait < ABSURD)
     }
 }
@@ -171,7 +176,8 @@ impl<'a> Headers<'a> {
 fn structured(text: &str) -> Vec<Quota> {
     let quota = |entry: ListEntry| {
         let ListEntry::Item(item) = entry else { return None };
-        let parameter = |name: &str| item.params.get(name).map(|value| value.as_integer().map(i64::from));
+        let parameter =
+            |name: &str| item.params.get(name).map(|value| value.as_integer().map(i64::from));
         let remaining = u64::try_from(parameter("r")??).ok()?;
         let reset = parameter("t").map_or(Some(UNSTATED_RESET), |seconds| span(seconds? as f64))?;
         Some(Quota { remaining, reset, refill: Refill::AtReset })

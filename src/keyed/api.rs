@@ -133,7 +133,12 @@ impl<K: Hash + Eq, A: Algorithm> Keyed<K, A> {
 
     /// [`Throttle::report`](crate::Throttle::report) for the `key` that granted the permit.
     #[inline]
-    pub fn report(&self, key: &(impl AsKey<K> + ?Sized), permit: Permit<A::Cost>, feedback: Feedback<A::Cost>) {
+    pub fn report(
+        &self,
+        key: &(impl AsKey<K> + ?Sized),
+        permit: Permit<A::Cost>,
+        feedback: Feedback<A::Cost>,
+    ) {
         handle::report(Key::new(self, key), permit, feedback);
     }
 

@@ -128,12 +128,18 @@ impl<K, A: Algorithm> KeyedBuilder<K, A> {
     pub fn build(self) -> Keyed<K, A> {
         let Self { algorithm, per_key, clock, max_keys, max_waiters, .. } = self;
         #[cfg(feature = "_store")]
-        let stored = self.placement.link(max_waiters).zip(self.text).map(|(link, text)| Stored { link, text });
+        let stored = self
+            .placement
+            .link(max_waiters)
+            .zip(self.text)
+            .map(|(link, text)| Stored { link, text });
         #[cfg(feature = "_store")]
         let clock = if stored.is_some() { Clock::default() } else { clock };
         let shards = (max_keys / MIN_KEYS_PER_SHARD).clamp(1, MAX_SHARDS).next_power_of_two();
         Keyed {
-            shards: (0..shards).map(|index| Mutex::new(Shard::new(algorithm.rule(), index)).into()).collect(),
+            shards: (0..shards)
+                .map(|index| Mutex::new(Shard::new(algorithm.rule(), index)).into())
+                .collect(),
             hasher: DefaultHashBuilder::default(),
             per_key,
             options: Options::new(max_waiters, &clock),

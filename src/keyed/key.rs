@@ -137,7 +137,12 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
     }
 
     #[inline(always)]
-    fn decide_plain(self, shard: &mut Shard<K, A::Rule>, at: usize, cost: A::Cost) -> Verdict<A::Cost> {
+    fn decide_plain(
+        self,
+        shard: &mut Shard<K, A::Rule>,
+        at: usize,
+        cost: A::Cost,
+    ) -> Verdict<A::Cost> {
         if shard.is_closed || !rule::can_charge(&shard.rule, cost) {
             return Verdict::Undecided;
         }
@@ -171,9 +176,15 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
         verdict
     }
 
-    fn decide_full(self, shard: &mut Shard<K, A::Rule>, at: usize, cost: A::Cost) -> Verdict<A::Cost> {
+    fn decide_full(
+        self,
+        shard: &mut Shard<K, A::Rule>,
+        at: usize,
+        cost: A::Cost,
+    ) -> Verdict<A::Cost> {
         let scheduler = &mut shard.cold.full.entries[at].1.scheduler;
-        if shard.is_closed || !scheduler.is_calm() || !rule::can_charge(&scheduler.limit.rule, cost) {
+        if shard.is_closed || !scheduler.is_calm() || !rule::can_charge(&scheduler.limit.rule, cost)
+        {
             return Verdict::Undecided;
         }
         let (now, lag) = self.keyed.clock.quick();
@@ -223,18 +234,40 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
         let rule = own_rule.unwrap_or(shard.rule);
         // A closed limiter must get as far as saying so.
         let needs_room = rule::can_charge(&rule, cost) && !shard.is_closed;
-        let count = || keyed.count_new_key(self.shard_index(), if needs_room { keyed.max_keys } else { usize::MAX });
+        let count = || {
+            keyed.count_new_key(
+                self.shard_index(),
+                if needs_room { keyed.max_keys } else { usize::MAX },
+            )
+        };
 
         #[cfg(feature = "_store")]
         if let Some(stored) = &keyed.stored {
-            let client = stored.link.client(KeyPart::Text(&(stored.text)(&key)), Specs::of(&rule), self.issuer());
-            let place = Place::Stored(shard.cold.stored.add(self.hash, key, client, &keyed.hasher, count)?);
+            let client = stored.link.client(
+                KeyPart::Text(&(stored.text)(&key)),
+                Specs::of(&rule),
+                self.issuer(),
+            );
+            let place = Place::Stored(shard.cold.stored.add(
+                self.hash,
+                key,
+                client,
+                &keyed.hasher,
+                count,
+            )?);
             return Some(Held { shard, place, is_new: true });
         }
         let place = match own_rule {
-            None => Place::Plain(shard.plain.add(self.hash, key, PlainEntry::new(&rule), &keyed.hasher, count)?),
+            None => Place::Plain(shard.plain.add(
+                self.hash,
+                key,
+                PlainEntry::new(&rule),
+                &keyed.hasher,
+                count,
+            )?),
             Some(_) => {
-                let entry = FullEntry { scheduler: self.scheduler(Limit::new(rule)), own_rule }.into();
+                let entry =
+                    FullEntry { scheduler: self.scheduler(Limit::new(rule)), own_rule }.into();
                 Place::Full(shard.cold.full.add(self.hash, key, entry, &keyed.hasher, count)?)
             }
         };
@@ -246,7 +279,11 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
     }
 
     /// Runs `action` on the key's scheduler, and files what is left where it now belongs.
-    fn visit<T>(self, held: Held<'a, K, A>, action: impl FnOnce(&mut dyn Schedule<A::Cost>) -> T) -> T {
+    fn visit<T>(
+        self,
+        held: Held<'a, K, A>,
+        action: impl FnOnce(&mut dyn Schedule<A::Cost>) -> T,
+    ) -> T {
         let (Keyed { clock, hasher, .. }, Held { mut shard, place, is_new }) = (self.keyed, held);
         let now = clock.now();
         shard.follow_calendar(now, clock);
@@ -256,9 +293,11 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
         match place {
             Place::Plain(at) => {
                 cold.full.prepare_move(hasher);
-                let limit = std::mem::replace(&mut plain.entries[at].1, PlainEntry::new(&rule)).into_limit(rule);
+                let limit = std::mem::replace(&mut plain.entries[at].1, PlainEntry::new(&rule))
+                    .into_limit(rule);
                 let mut entry = FullEntry { scheduler: self.scheduler(limit), own_rule: None };
-                (result, waiters) = entry.run(&mut stats, is_closed, now, clock, |it| action(&mut it.scheduler));
+                (result, waiters) =
+                    entry.run(&mut stats, is_closed, now, clock, |it| action(&mut it.scheduler));
                 if is_new && entry.is_as_new(&rule, now) {
                     // A key that was only looked at is not kept.
                     plain.remove(at, hasher);
@@ -266,13 +305,20 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
                 } else if entry.is_plain(&rule) {
                     plain.entries[at].1 = entry.into_plain();
                 } else {
-                    cold.full.add(self.hash, plain.remove(at, hasher).0, entry.into(), hasher, || true);
+                    cold.full.add(
+                        self.hash,
+                        plain.remove(at, hasher).0,
+                        entry.into(),
+                        hasher,
+                        || true,
+                    );
                 }
             }
             Place::Full(at) => {
                 plain.prepare_move(hasher);
                 let entry = &mut cold.full.entries[at].1;
-                (result, waiters) = entry.run(&mut stats, is_closed, now, clock, |it| action(&mut it.scheduler));
+                (result, waiters) =
+                    entry.run(&mut stats, is_closed, now, clock, |it| action(&mut it.scheduler));
                 if is_new && entry.is_as_new(&rule, now) {
                     cold.full.remove(at, hasher);
                     self.keyed.uncount(1);

@@ -69,7 +69,8 @@ impl<K: Clone + Hash + Eq, A: Algorithm> Keyed<K, A> {
             #[cfg(feature = "_store")]
             let restated: Vec<_> = (shard.clients().into_iter())
                 .map(|(at, client)| {
-                    let own_rule = own_rules.get(&shard.cold.stored.entries[at].0).copied().flatten();
+                    let own_rule =
+                        own_rules.get(&shard.cold.stored.entries[at].0).copied().flatten();
                     (client, crate::store::Specs::of(&own_rule.unwrap_or(common)))
                 })
                 .collect();
@@ -104,9 +105,16 @@ impl<K: Clone + Hash + Eq, A: Algorithm> Keyed<K, A> {
                 shard.cold.full.prepare_move(&self.hasher);
                 let (key, entry) = shard.plain.remove(at, &self.hasher);
                 let hash = self.hasher.hash_one(&key);
-                let options = Options { issuer: Issuer(self.options.issuer.0 ^ hash), ..self.options };
+                let options =
+                    Options { issuer: Issuer(self.options.issuer.0 ^ hash), ..self.options };
                 let scheduler = Scheduler::new(entry.into_limit(shard.rule), options);
-                shard.cold.full.add(hash, key, FullEntry { scheduler, own_rule: None }.into(), &self.hasher, || true);
+                shard.cold.full.add(
+                    hash,
+                    key,
+                    FullEntry { scheduler, own_rule: None }.into(),
+                    &self.hasher,
+                    || true,
+                );
             }
         }
     }
@@ -115,6 +123,12 @@ impl<K: Clone + Hash + Eq, A: Algorithm> Keyed<K, A> {
 /// Before a bucket shrinks, leaves it the new capacity less what is used. A window does that itself.
 fn keep_use<R: Rule>(old: &R, new: &R, state: &mut R::State, now: Instant) {
     let left = new.capacity().minus(old.capacity().minus(old.available(state, now)));
-    let shrinks = |index| old.spec(index).kind == Kind::Bucket && new.spec(index).capacity < old.spec(index).capacity;
-    old.lower_to(state, Tokens::from_fn(|index| if shrinks(index) { left.member(index) } else { u64::MAX }), now);
+    let shrinks = |index| {
+        old.spec(index).kind == Kind::Bucket && new.spec(index).capacity < old.spec(index).capacity
+    };
+    old.lower_to(
+        state,
+        Tokens::from_fn(|index| if shrinks(index) { left.member(index) } else { u64::MAX }),
+        now,
+    );
 }

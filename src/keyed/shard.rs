@@ -74,7 +74,10 @@ impl<R: Rule> FullEntry<R> {
     /// Whether a [`PlainEntry`] would hold all that there is to it.
     pub(super) fn is_plain(&self, common: &R) -> bool {
         let Limit { rule, restrictions, .. } = &self.scheduler.limit;
-        !self.scheduler.has_line() && restrictions.is_none() && self.own_rule.is_none() && rule == common
+        !self.scheduler.has_line()
+            && restrictions.is_none()
+            && self.own_rule.is_none()
+            && rule == common
     }
 
     pub(super) fn into_plain(self) -> PlainEntry<R> {
@@ -84,7 +87,9 @@ impl<R: Rule> FullEntry<R> {
 
     /// Whether dropping the key changes no decision from `now` on.
     pub(super) fn is_as_new(&self, common: &R, now: Instant) -> bool {
-        !self.scheduler.has_line() && self.scheduler.limit.is_fresh(now) && self.has_first_rule(common)
+        !self.scheduler.has_line()
+            && self.scheduler.limit.is_fresh(now)
+            && self.has_first_rule(common)
     }
 }
 
@@ -143,7 +148,9 @@ impl<K, R: Rule> Shard<K, R> {
     ) -> Vec<Arc<Notifier>> {
         let (mut stats, now, mut waiters) = (*self.stats(), clock.now(), Vec::new());
         for (key, entry) in &mut self.cold.full.entries {
-            waiters.extend(entry.run(&mut stats, self.is_closed, now, clock, |entry| action(key, entry)).1);
+            waiters.extend(
+                entry.run(&mut stats, self.is_closed, now, clock, |entry| action(key, entry)).1,
+            );
         }
         *self.stats() = stats;
         waiters
@@ -181,12 +188,18 @@ impl<R: Rule> FullEntry<R> {
 impl<K: Hash, R: Rule> Shard<K, R> {
     /// Looks at the next `count` keys of each table, drops those that were as good as new at
     /// `time`, and says how many those were.
-    pub(super) fn sweep(&mut self, count: usize, time: Instant, hasher: &DefaultHashBuilder) -> usize {
+    pub(super) fn sweep(
+        &mut self,
+        count: usize,
+        time: Instant,
+        hasher: &DefaultHashBuilder,
+    ) -> usize {
         let rule = &self.rule;
         let dropped = self.plain.sweep(count, hasher, |entry| rule.is_fresh(&entry.state, time))
             + self.cold.full.sweep(count, hasher, |entry| entry.is_as_new(rule, time));
         #[cfg(feature = "_store")]
-        let dropped = dropped + self.cold.stored.sweep(count, hasher, |client| client.is_idle(time));
+        let dropped =
+            dropped + self.cold.stored.sweep(count, hasher, |client| client.is_idle(time));
         dropped
     }
 }

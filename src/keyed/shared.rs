@@ -7,11 +7,11 @@ use crossbeam_utils::CachePadded;
 use hashbrown::DefaultHashBuilder;
 
 use super::shard::Shard;
-use crate::{Clock, Throttle};
 use crate::algorithm::Algorithm;
 use crate::scheduler::Options;
 use crate::sync::{AtomicU64, AtomicUsize, Mutex, MutexGuard, Ordering};
 use crate::time::Span;
+use crate::{Clock, Throttle};
 
 /// At `max_keys`, a new key looks at this many others. That is all of them up to 1,000 keys.
 const SWEEP_WHEN_FULL: usize = 4_096;
@@ -93,7 +93,9 @@ impl<K: Hash, A: Algorithm> Keyed<K, A> {
             let throttle = Throttle::local(rule, self.options.max_waiters, self.clock.clone());
             #[cfg(feature = "_store")]
             let throttle = match &self.stored {
-                Some(stored) => Throttle::stored(rule, stored.link.clone(), crate::store::KeyPart::Missing),
+                Some(stored) => {
+                    Throttle::stored(rule, stored.link.clone(), crate::store::KeyPart::Missing)
+                }
                 None => throttle,
             };
             if is_closed {
@@ -134,7 +136,8 @@ impl<K: Hash, A: Algorithm> Keyed<K, A> {
     #[inline(never)]
     pub(super) fn sweep_while_in_use(&self, mut used: LockedShard<'_, K, A>) {
         let from = u32::from(used.next_to_sweep);
-        let index = (from + self.occupied.load(Ordering::Relaxed).rotate_right(from).trailing_zeros()) % 64;
+        let index =
+            (from + self.occupied.load(Ordering::Relaxed).rotate_right(from).trailing_zeros()) % 64;
         (used.calls_until_sweep, used.next_to_sweep) = (CALLS_PER_SWEEP, (index + 1) as u8 % 64);
         drop(used);
 

@@ -73,7 +73,12 @@ impl<K: Hash, V> Table<K, V> {
 
     /// Looks at the next `count` entries, drops those that are idle, and says how many those were.
     #[inline]
-    pub(super) fn sweep(&mut self, count: usize, hasher: &DefaultHashBuilder, is_idle: impl Fn(&V) -> bool) -> usize {
+    pub(super) fn sweep(
+        &mut self,
+        count: usize,
+        hasher: &DefaultHashBuilder,
+        is_idle: impl Fn(&V) -> bool,
+    ) -> usize {
         let before = self.entries.len();
         // It goes backwards, so the entry that moves into a gap has been looked at already.
         for _ in 0..count.min(before) {
@@ -86,7 +91,8 @@ impl<K: Hash, V> Table<K, V> {
         let len = self.entries.len();
         if self.entries.capacity() > 4.max(2 * len) {
             self.entries.shrink_to(len + len / 4);
-            self.index.shrink_to(len + len / 4, |&at| hasher.hash_one(&self.entries[at as usize].0));
+            self.index
+                .shrink_to(len + len / 4, |&at| hasher.hash_one(&self.entries[at as usize].0));
         }
         before - len
     }

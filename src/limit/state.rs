@@ -38,7 +38,11 @@ impl<R: Rule> Limit<R> {
 
     /// Grants `cost` if it fits at `now`, and otherwise says when it will.
     #[inline(always)]
-    pub(crate) fn try_take(&mut self, cost: R::Cost, now: Instant) -> Result<Grant<R::Cost>, Instant> {
+    pub(crate) fn try_take(
+        &mut self,
+        cost: R::Cost,
+        now: Instant,
+    ) -> Result<Grant<R::Cost>, Instant> {
         if self.restrictions.is_some() {
             std::hint::cold_path();
             let turn = self.turn(cost, now);
@@ -51,7 +55,12 @@ impl<R: Rule> Limit<R> {
     }
 
     /// Charges a waiter whose turn came at `due`, and who is served at `now`.
-    pub(crate) fn take_turn(&mut self, cost: R::Cost, due: Instant, now: Instant) -> Grant<R::Cost> {
+    pub(crate) fn take_turn(
+        &mut self,
+        cost: R::Cost,
+        due: Instant,
+        now: Instant,
+    ) -> Grant<R::Cost> {
         self.rule.take_turn(&mut self.state, cost, due, now);
         self.count(cost, due, now)
     }
@@ -72,14 +81,24 @@ impl<R: Rule> Limit<R> {
     }
 
     /// As [`Rule::earliest`], behind waiters of this cost and this weight in all.
-    pub(crate) fn earliest(&self, ahead: R::Cost, weight: f64, cost: R::Cost, now: Instant) -> Instant {
+    pub(crate) fn earliest(
+        &self,
+        ahead: R::Cost,
+        weight: f64,
+        cost: R::Cost,
+        now: Instant,
+    ) -> Instant {
         let turn = |from| self.rule.earliest(&self.state, ahead, cost, from);
         self.restricted(ahead.plus(cost), weight, now, turn)
     }
 
     /// A copy on which to play out future grants. It is made in O(1).
     pub(crate) fn fork(&self) -> Self {
-        Self { state: self.rule.fork(&self.state), restrictions: self.restrictions.clone(), ..*self }
+        Self {
+            state: self.rule.fork(&self.state),
+            restrictions: self.restrictions.clone(),
+            ..*self
+        }
     }
 
     pub(crate) fn turn_in_fork(&self, fork: &Self, cost: R::Cost, now: Instant) -> Instant {
@@ -100,7 +119,8 @@ impl<R: Rule> Limit<R> {
         let Some(restrictions) = &self.restrictions else { return turn };
         let serial = self.granted.plus(tokens);
         let members = (0..R::Cost::MEMBERS).filter(|&index| tokens.member(index) > 0);
-        let allowed = members.map(|index| restrictions.allowances[index].turn(serial.member(index)));
+        let allowed =
+            members.map(|index| restrictions.allowances[index].turn(serial.member(index)));
         let paced = restrictions.pace.as_ref().map(|pace| pace.turn(weight_ahead, from));
         allowed.chain(paced).fold(turn, Instant::max)
     }
@@ -111,7 +131,9 @@ impl<R: Rule> Limit<R> {
         if self.restricted(Tokens::zero(), 0.0, now, |from| from) > now {
             return Tokens::zero();
         }
-        let allowed = |index: usize| restrictions.allowances[index].available(self.granted.member(index), now);
+        let allowed = |index: usize| {
+            restrictions.allowances[index].available(self.granted.member(index), now)
+        };
         available.least(Tokens::from_fn(allowed))
     }
 
@@ -146,7 +168,9 @@ impl<R: Rule> Limit<R> {
         if let Some(restrictions) = &mut self.restrictions {
             let Restrictions { allowances, refund_caps, pace, .. } = &mut **restrictions;
             if let Some(pace) = pace {
-                pace.settle(rule::weight(&self.rule, actual) - rule::weight(&self.rule, grant.cost));
+                pace.settle(
+                    rule::weight(&self.rule, actual) - rule::weight(&self.rule, grant.cost),
+                );
             }
             refund = Tokens::from_fn(|index| {
                 let serial = grant.serial.member(index);
@@ -166,8 +190,11 @@ impl<R: Rule> Limit<R> {
         let (available, capacity) = (self.rule.available(&self.state, now), self.rule.capacity());
         for index in 0..R::Cost::MEMBERS {
             // A leaky bucket saves nothing up, and no refund goes above the capacity anyway.
-            if remaining.member(index) < capacity.member(index) && self.rule.spec(index).kind != Kind::LeakyBucket {
-                let (serial, room) = (self.granted.member(index), remaining.minus(available).member(index));
+            if remaining.member(index) < capacity.member(index)
+                && self.rule.spec(index).kind != Kind::LeakyBucket
+            {
+                let (serial, room) =
+                    (self.granted.member(index), remaining.minus(available).member(index));
                 self.restrictions.get_or_insert_default().refund_caps[index].lower(serial, room);
             }
         }
@@ -203,7 +230,8 @@ impl<R: Rule> Limit<R> {
     pub(crate) fn allow(&mut self, serial: u64, remaining: Remaining, now: Instant) {
         // A key that was dropped since the grant has started counting again.
         let serial = serial.min(self.granted.member(remaining.member));
-        self.restrictions.get_or_insert_default().allowances[remaining.member].update(serial, remaining, now);
+        self.restrictions.get_or_insert_default().allowances[remaining.member]
+            .update(serial, remaining, now);
     }
 
     /// Learns from a grant that the upstream refused.

@@ -50,12 +50,18 @@ impl Shares {
     /// Which of the priorities' first waiters is next. `first` gives the weight of each.
     #[inline]
     pub(crate) fn next(&self, first: impl Fn(Priority) -> Option<f64>) -> Option<Priority> {
-        let ranks = Priority::HIGHEST_FIRST.into_iter().filter_map(|it| Some(self.rank(it, first(it)?)));
+        let ranks =
+            Priority::HIGHEST_FIRST.into_iter().filter_map(|it| Some(self.rank(it, first(it)?)));
         ranks.reduce(|best, rank| if rank < best { rank } else { best }).map(|rank| rank.1.0)
     }
 
     /// Counts a grant. A priority moves closer to its turn only while it `is_waiting`.
-    pub(crate) fn charge(&mut self, priority: Priority, weight: f64, is_waiting: impl Fn(Priority) -> bool) {
+    pub(crate) fn charge(
+        &mut self,
+        priority: Priority,
+        weight: f64,
+        is_waiting: impl Fn(Priority) -> bool,
+    ) {
         self.0[priority as usize] = self.rank(priority, weight).0;
         let passed = self.0[priority as usize].max(0.0);
         for other in Priority::HIGHEST_FIRST {

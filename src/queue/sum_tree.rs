@@ -66,7 +66,8 @@ impl<T: Summed> SumTree<T> {
     fn position(&self, key: u64) -> Option<usize> {
         // Most calls are for the first or the last item.
         let ends = [self.first, self.slots.len().wrapping_sub(1)];
-        let end = ends.into_iter().find(|&index| self.slots.get(index).is_some_and(|slot| slot.0 == key));
+        let end =
+            ends.into_iter().find(|&index| self.slots.get(index).is_some_and(|slot| slot.0 == key));
         end.or_else(|| self.slots.binary_search_by_key(&key, |slot| slot.0).ok())
     }
 
@@ -124,7 +125,8 @@ impl<T: Summed> SumTree<T> {
 
     /// The sum of the items before `key`.
     pub(super) fn sum_before(&self, key: u64) -> T::Sum {
-        let (mut node, mut sum) = (self.position(key).map_or(0, |index| self.width() + index), T::zero());
+        let (mut node, mut sum) =
+            (self.position(key).map_or(0, |index| self.width() + index), T::zero());
         while node > 1 {
             if node % 2 == 1 {
                 sum = T::add(&self.nodes[node - 1], &sum);
@@ -142,14 +144,18 @@ impl<T: Summed> SumTree<T> {
         let (mut node, mut sum) = (1, T::zero());
         while node < self.width() {
             let with_left = T::add(&sum, &self.nodes[2 * node]);
-            (node, sum) = if test(&with_left) { (2 * node + 1, with_left) } else { (2 * node, sum) };
+            (node, sum) =
+                if test(&with_left) { (2 * node + 1, with_left) } else { (2 * node, sum) };
         }
         sum
     }
 
     /// Shows `visit` the whole list, and then the two halves of each run for which it returns true.
     /// Single items always come in pairs. It goes from first to last, until `visit` breaks.
-    pub(super) fn search<B>(&self, visit: &mut impl FnMut(Run<'_, T>) -> ControlFlow<B, bool>) -> Option<B> {
+    pub(super) fn search<B>(
+        &self,
+        visit: &mut impl FnMut(Run<'_, T>) -> ControlFlow<B, bool>,
+    ) -> Option<B> {
         (self.len > 0).then(|| self.search_from(1, &T::zero(), visit).break_value())?
     }
 

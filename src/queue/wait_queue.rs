@@ -7,10 +7,10 @@ use std::sync::Arc;
 use super::priority::{Priority, Shares};
 use super::sum_tree::{Run, SumTree};
 use super::waiter::{Ticket, Totals, Waiter};
-use crate::{AcquireError, Cost};
 use crate::notifier::Notifier;
 use crate::permit::Outcome;
 use crate::time::Instant;
+use crate::{AcquireError, Cost};
 
 #[derive(Debug)]
 pub(crate) struct WaitQueue<C: Cost> {
@@ -97,7 +97,8 @@ impl<C: Cost> WaitQueue<C> {
         let waiter = self.remove(ticket).expect("only someone in line is finished");
         if outcome.is_ok() {
             let lists = &self.lists;
-            self.shares.charge(ticket.priority, waiter.weight, |other| lists[other as usize].len() > 0);
+            self.shares
+                .charge(ticket.priority, waiter.weight, |other| lists[other as usize].len() > 0);
         }
         self.finished.insert(ticket, outcome);
         self.to_notify.push(waiter.notifier);
@@ -105,8 +106,12 @@ impl<C: Cost> WaitQueue<C> {
     }
 
     /// A waiter whose cost fails `check`, as any greater cost must too.
-    pub(crate) fn find_refused(&self, check: impl Fn(C) -> Result<(), AcquireError>) -> Option<(Ticket, AcquireError)> {
-        let ticket = self.find(|totals| !totals.largest.is_zero() && check(totals.largest).is_err())?;
+    pub(crate) fn find_refused(
+        &self,
+        check: impl Fn(C) -> Result<(), AcquireError>,
+    ) -> Option<(Ticket, AcquireError)> {
+        let ticket =
+            self.find(|totals| !totals.largest.is_zero() && check(totals.largest).is_err())?;
         Some((ticket, check(self.get(ticket)?.cost).err()?))
     }
 
@@ -125,7 +130,9 @@ impl<C: Cost> WaitQueue<C> {
 
     /// The waiters of one priority, first to last.
     pub(crate) fn iter(&self, priority: Priority) -> impl Iterator<Item = (Ticket, &Waiter<C>)> {
-        self.list(priority).iter().map(move |(serial, waiter)| (Ticket { serial, priority }, waiter))
+        self.list(priority)
+            .iter()
+            .map(move |(serial, waiter)| (Ticket { serial, priority }, waiter))
     }
 
     /// Who is served next.
@@ -158,9 +165,12 @@ impl<C: Cost> WaitQueue<C> {
     /// Everyone who is served before a request of `weight` that stands behind `before`.
     pub(crate) fn ahead(&self, priority: Priority, before: &Totals<C>, weight: f64) -> Totals<C> {
         let rank = self.shares.rank(priority, before.weight + weight);
-        let others = Priority::HIGHEST_FIRST.into_iter().filter(|&it| it != priority && self.len_of(it) > 0);
+        let others =
+            Priority::HIGHEST_FIRST.into_iter().filter(|&it| it != priority && self.len_of(it) > 0);
         others.fold(*before, |ahead, other| {
-            ahead.and(&self.list(other).sum_while(|totals| self.shares.rank(other, totals.weight) < rank))
+            ahead.and(
+                &self.list(other).sum_while(|totals| self.shares.rank(other, totals.weight) < rank),
+            )
         })
     }
 
@@ -173,7 +183,8 @@ impl<C: Cost> WaitQueue<C> {
     ) -> Option<B> {
         self.list(priority).search(&mut |Run { before, sum, single }| {
             let single = single.map(|(serial, waiter)| (Ticket { serial, priority }, waiter));
-            let ahead = self.ahead(priority, before, single.map_or(0.0, |(_, waiter)| waiter.weight));
+            let ahead =
+                self.ahead(priority, before, single.map_or(0.0, |(_, waiter)| waiter.weight));
             visit(Group { ahead, before, totals: sum, priority, single })
         })
     }

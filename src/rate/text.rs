@@ -45,8 +45,26 @@ const MULTIPLIERS: [(&str, u64); 15] = [
 /// What may follow a multiplier with no space between, in the singular. Other words that start
 /// like a multiplier, such as `keys` and `messages`, are not read as one.
 const JOINED_NOUNS: [&str; 20] = [
-    "", "r", "q", "t", "b", "bit", "byte", "req", "request", "query", "queries", "call", "tok",
-    "token", "op", "operation", "msg", "message", "event", "point",
+    "",
+    "r",
+    "q",
+    "t",
+    "b",
+    "bit",
+    "byte",
+    "req",
+    "request",
+    "query",
+    "queries",
+    "call",
+    "tok",
+    "token",
+    "op",
+    "operation",
+    "msg",
+    "message",
+    "event",
+    "point",
 ];
 
 /// Words that change the count in a way that is not read here, so they must not pass for a noun.
@@ -204,9 +222,12 @@ fn multiplier(counted: &str) -> Result<u64, String> {
         let is_word = noun.chars().all(|c| c.is_alphabetic() || "-_".contains(c));
         // A lone T may be tokens or trillions. Before a noun it can only be the latter.
         let is_trillions = noun == "t" && counted.split_whitespace().count() > index + 1;
-        let is_magnitude = is_one_of(&noun, &UNREAD_MAGNITUDES) || noun.ends_with("bit") || noun.ends_with("bits");
+        let is_magnitude =
+            is_one_of(&noun, &UNREAD_MAGNITUDES) || noun.ends_with("bit") || noun.ends_with("bits");
         if !is_word || is_magnitude || is_trillions || (times > 1 && index > 0) {
-            return Err(format!("{typed:?} is not understood after the count; write the count in digits"));
+            return Err(format!(
+                "{typed:?} is not understood after the count; write the count in digits"
+            ));
         }
         factor *= times;
     }
@@ -218,17 +239,22 @@ fn parse_period(text: &str) -> Result<Span, String> {
     let (mut period, mut rest, mut last_unit) = (Span::ZERO, text, Span::FOREVER);
     loop {
         let (digits, (units, after)) = (split_digits(rest).0, split_number(rest)?);
-        let (typed, after) = after.split_at(after.find(|c: char| !c.is_alphabetic()).unwrap_or(after.len()));
+        let (typed, after) =
+            after.split_at(after.find(|c: char| !c.is_alphabetic()).unwrap_or(after.len()));
         let name = typed.to_ascii_lowercase();
         rest = after.trim_start();
         if ["mo", "month", "months", "y", "yr", "year", "years"].contains(&name.as_str()) {
-            return Err(r#"months and years have no fixed length; write days, as in "100/30d""#.into());
+            return Err(
+                r#"months and years have no fixed length; write days, as in "100/30d""#.into()
+            );
         } else if typed == "M" && units.is_some() && period == Span::ZERO && rest.is_empty() {
             return Err(r#"M may mean minutes or months; write "min", or days as in "30d""#.into());
         }
         // Each unit after the first is shorter than the one before, and has a number.
-        let is_in_order = |unit: Span| unit < last_unit && (units.is_some() || period == Span::ZERO);
-        let unit = UNITS.iter().find(|(unit, names)| names.contains(&name.as_str()) && is_in_order(*unit));
+        let is_in_order =
+            |unit: Span| unit < last_unit && (units.is_some() || period == Span::ZERO);
+        let unit =
+            UNITS.iter().find(|(unit, names)| names.contains(&name.as_str()) && is_in_order(*unit));
         let Some(&(unit, _)) = unit else {
             return Err(format!("the period {text:?} needs a unit: ms, s, min, h, day or week"));
         };

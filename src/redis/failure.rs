@@ -18,10 +18,14 @@ pub(super) fn kind_of(error: &RedisError) -> StoreErrorKind {
     match error.kind() {
         _ if error.is_timeout() => StoreErrorKind::TimedOut,
         _ if says(&["readonly", "read only"]) => StoreErrorKind::ReadOnly,
-        _ if says(&["noauth", "noperm", "wrongpass", "permissions", "can't run this command"]) => StoreErrorKind::Denied,
+        _ if says(&["noauth", "noperm", "wrongpass", "permissions", "can't run this command"]) => {
+            StoreErrorKind::Denied
+        }
         ErrorKind::AuthenticationFailed => StoreErrorKind::Denied,
         ErrorKind::Io | ErrorKind::ClusterConnectionNotFound => StoreErrorKind::Unreachable,
-        ErrorKind::Server(BusyLoading | ClusterDown | MasterDown | TryAgain) => StoreErrorKind::Unreachable,
+        ErrorKind::Server(BusyLoading | ClusterDown | MasterDown | TryAgain) => {
+            StoreErrorKind::Unreachable
+        }
         _ => StoreErrorKind::Setup,
     }
 }
@@ -30,12 +34,20 @@ pub(super) fn address(seeds: &[ConnectionInfo]) -> String {
     seeds.iter().map(|seed| seed.addr().to_string()).collect::<Vec<_>>().join(", ")
 }
 
-pub(super) fn describe(error: &RedisError, seeds: &[ConnectionInfo], timeout: Duration) -> StoreError {
+pub(super) fn describe(
+    error: &RedisError,
+    seeds: &[ConnectionInfo],
+    timeout: Duration,
+) -> StoreError {
     let kind = kind_of(error);
     let mut cause = match kind {
         StoreErrorKind::TimedOut => format!("no answer within {timeout:?}"),
-        StoreErrorKind::ReadOnly => format!("it is a read-only replica, so connect to the primary ({error})"),
-        StoreErrorKind::Denied => format!("it needs a user and password that may run EVAL, EVALSHA, GET, SET and TIME ({error})"),
+        StoreErrorKind::ReadOnly => {
+            format!("it is a read-only replica, so connect to the primary ({error})")
+        }
+        StoreErrorKind::Denied => format!(
+            "it needs a user and password that may run EVAL, EVALSHA, GET, SET and TIME ({error})"
+        ),
         _ if error.kind() == ErrorKind::Server(ServerErrorKind::Moved) => {
             format!("it is a node of a cluster, so use `Store::cluster` ({error})")
         }

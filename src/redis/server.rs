@@ -18,7 +18,8 @@ use crate::{StoreError, StoreErrorKind};
 pub(super) const SCRIPT: &str = concat!(include_str!("algorithms.lua"), include_str!("step.lua"));
 
 /// Uses all that a limit needs, and changes nothing.
-const PROBE: &str = "redis.call('TIME') redis.call('GET', KEYS[1]) redis.call('SET', KEYS[1], '', 'XX', 'PX', 1)";
+const PROBE: &str =
+    "redis.call('TIME') redis.call('GET', KEYS[1]) redis.call('SET', KEYS[1], '', 'XX', 'PX', 1)";
 
 /// A single server gets up to this many limits in one run of the script.
 const KEYS_PER_SCRIPT: usize = 128;
@@ -54,7 +55,11 @@ struct Current {
 }
 
 impl Server {
-    pub(super) fn new(seeds: Vec<ConnectionInfo>, is_cluster: bool, timeout: Duration) -> RedisResult<Self> {
+    pub(super) fn new(
+        seeds: Vec<ConnectionInfo>,
+        is_cluster: bool,
+        timeout: Duration,
+    ) -> RedisResult<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let context = runtime.enter();
         let connection = Connection::new(&seeds, is_cluster, timeout);
@@ -91,12 +96,23 @@ impl Server {
             let mut connection = shared.current.lock().connection.clone();
             connection.warm_up(&shared.seeds[0]).await?;
             // One node of a cluster may be down, and it may be the probe's.
-            let is_down = |kind| shared.is_cluster && matches!(kind, StoreErrorKind::Unreachable | StoreErrorKind::TimedOut);
-            connection.query::<()>(&probe).await.or_else(|error| if is_down(kind_of(&error)) { Ok(()) } else { Err(error) })
+            let is_down = |kind| {
+                shared.is_cluster
+                    && matches!(kind, StoreErrorKind::Unreachable | StoreErrorKind::TimedOut)
+            };
+            connection
+                .query::<()>(&probe)
+                .await
+                .or_else(|error| if is_down(kind_of(&error)) { Ok(()) } else { Err(error) })
         };
         // The caller may be a task, whose thread cannot drive another runtime.
-        let run = || self.runtime().block_on(async { timeout(shared.timeout, check).await.unwrap_or(Err(timed_out())) });
-        let result = std::thread::scope(|scope| scope.spawn(run).join()).expect("the check does not panic");
+        let run = || {
+            self.runtime().block_on(async {
+                timeout(shared.timeout, check).await.unwrap_or(Err(timed_out()))
+            })
+        };
+        let result =
+            std::thread::scope(|scope| scope.spawn(run).join()).expect("the check does not panic");
         result.map_err(|error| failure::describe(&error, &shared.seeds, shared.timeout))
     }
 }
@@ -144,7 +160,11 @@ impl Shared {
     fn start(self: &Arc<Self>, mut calls: Vec<Call>, runtime: &Handle) {
         let size = if self.takes_one_key.load(Ordering::Relaxed) { 1 } else { KEYS_PER_SCRIPT };
         while !calls.is_empty() {
-            let batch = if calls.len() > size { calls.split_off(calls.len() - size) } else { std::mem::take(&mut calls) };
+            let batch = if calls.len() > size {
+                calls.split_off(calls.len() - size)
+            } else {
+                std::mem::take(&mut calls)
+            };
             self.spawn(runtime, Arc::clone(self).round_trip(batch));
         }
     }
@@ -155,7 +175,9 @@ impl Shared {
         // is safe: its changes count once, and its offers can only waste tokens.
         let attempts = async {
             match self.run_script(&calls).await {
-                Err(error) if kind_of(&error) == StoreErrorKind::ReadOnly => self.replace_connection(generation),
+                Err(error) if kind_of(&error) == StoreErrorKind::ReadOnly => {
+                    self.replace_connection(generation)
+                }
                 Err(error) if error.is_io_error() || error.is_unrecoverable_error() => {}
                 result => return result,
             }
@@ -165,11 +187,20 @@ impl Shared {
             Ok(answers) => {
                 for (call, answer) in calls.into_iter().zip(answers) {
                     let answer = call.request.decode_answer(&answer);
-                    let answer = answer.map_err(|it| StoreError::new(it.kind(), failure::address(&self.seeds), it.cause(&call.request)));
+                    let answer = answer.map_err(|it| {
+                        StoreError::new(
+                            it.kind(),
+                            failure::address(&self.seeds),
+                            it.cause(&call.request),
+                        )
+                    });
                     call.finish(answer);
                 }
             }
-            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::CrossSlot) && calls.len() > 1 => {
+            Err(error)
+                if error.kind() == ErrorKind::Server(ServerErrorKind::CrossSlot)
+                    && calls.len() > 1 =>
+            {
                 self.takes_one_key.store(true, Ordering::Relaxed);
                 self.start(calls, &Handle::current());
             }
@@ -185,7 +216,8 @@ impl Shared {
     }
 
     async fn run_script(&self, calls: &[Call]) -> RedisResult<Vec<Vec<u8>>> {
-        static HASH: LazyLock<String> = LazyLock::new(|| ::redis::Script::new(SCRIPT).get_hash().into());
+        static HASH: LazyLock<String> =
+            LazyLock::new(|| ::redis::Script::new(SCRIPT).get_hash().into());
         let command = |name: &str, script: &str| {
             let mut command = ::redis::Cmd::with_capacity(3 + 2 * calls.len(), 384 * calls.len());
             command.arg(name).arg(script).arg(calls.len());
@@ -196,11 +228,15 @@ impl Shared {
         // `Script::invoke` would load it on every node of a cluster, and fail if any is down.
         let mut connection = self.current.lock().connection.clone();
         let answers: Vec<Vec<u8>> = match connection.query(&command("EVALSHA", &HASH)).await {
-            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => connection.query(&command("EVAL", SCRIPT)).await,
+            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
+                connection.query(&command("EVAL", SCRIPT)).await
+            }
             result => result,
         }?;
         let is_whole = answers.len() == calls.len();
-        is_whole.then_some(answers).ok_or_else(|| (ErrorKind::UnexpectedReturnType, "the script gave too few answers").into())
+        is_whole.then_some(answers).ok_or_else(|| {
+            (ErrorKind::UnexpectedReturnType, "the script gave too few answers").into()
+        })
     }
 
     /// Starts afresh, unless that has been done since `generation` or is still under way.
@@ -208,7 +244,11 @@ impl Shared {
         let mut current = self.current.lock();
         if current.generation <= generation + generation % 2
             && current.generation.is_multiple_of(2)
-            && let Ok(connection) = Connection::new(&[&self.seeds[..], &current.nodes].concat(), self.is_cluster, self.timeout)
+            && let Ok(connection) = Connection::new(
+                &[&self.seeds[..], &current.nodes].concat(),
+                self.is_cluster,
+                self.timeout,
+            )
         {
             (current.connection, current.generation) = (connection, current.generation + 1);
             drop(current);
@@ -220,7 +260,10 @@ impl Shared {
     fn warm_up(self: &Arc<Self>, runtime: &Handle) {
         let shared = Arc::clone(self);
         self.spawn(runtime, async move {
-            let (mut connection, limit) = (shared.current.lock().connection.clone(), shared.timeout.max(Duration::from_secs(2)));
+            let (mut connection, limit) = (
+                shared.current.lock().connection.clone(),
+                shared.timeout.max(Duration::from_secs(2)),
+            );
             let nodes = timeout(limit, connection.warm_up(&shared.seeds[0])).await;
             let mut current = shared.current.lock();
             current.generation += 1;

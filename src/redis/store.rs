@@ -119,9 +119,12 @@ impl StoreBuilder {
         }
         // The URL itself is left out, since a mistyped one can hold a password anywhere.
         let form = "redis://[user][:password@]host[:port][/database]";
-        let seeds: Result<_, _> = self.urls.iter().map(|url| url.as_str().into_connection_info()).collect();
+        let seeds: Result<_, _> =
+            self.urls.iter().map(|url| url.as_str().into_connection_info()).collect();
         let server = seeds.and_then(|seeds| Server::new(seeds, self.is_cluster, self.timeout));
-        server.map_err(|error| StoreError::setup(format!("invalid store URL, expected {form}: {error}")))
+        server.map_err(|error| {
+            StoreError::setup(format!("invalid store URL, expected {form}: {error}"))
+        })
     }
 }
 

@@ -49,10 +49,16 @@ impl<R: Rule> Forecast<'_, R> {
             let end = self.played_end(ticket);
             return (end, if end == Instant::NEVER { Span::ZERO } else { tolerance(end) });
         }
-        let turn = self.earliest(&self.queue.ahead_of(ticket, waiter.weight), waiter.cost, self.head_turn());
+        let turn = self.earliest(
+            &self.queue.ahead_of(ticket, waiter.weight),
+            waiter.cost,
+            self.head_turn(),
+        );
         let tolerance = if turn == Instant::NEVER { tolerance(self.now) } else { tolerance(turn) };
         let check = match silent {
-            Some(silent) if turn >= silent.first_turn => silent.first_deadline.max(self.now + tolerance),
+            Some(silent) if turn >= silent.first_turn => {
+                silent.first_deadline.max(self.now + tolerance)
+            }
             _ => Instant::NEVER,
         };
         // The head's turn and all deadlines are still to come, so this is not in the past.
@@ -97,7 +103,8 @@ impl<R: Rule> Forecast<'_, R> {
                 let is_behind_timeout = silent.is_some_and(|silent| {
                     let last = self.queue.ahead(priority, &group.before.and(group.totals), 0.0);
                     group.totals.tolerable_from > silent.first_deadline
-                        && self.earliest(&last, Tokens::zero(), head_turn).max(turn) >= silent.first_turn
+                        && self.earliest(&last, Tokens::zero(), head_turn).max(turn)
+                            >= silent.first_turn
                 });
                 // Whoever is looked at is woken at half its tolerance already. Otherwise a crowd
                 // that is just within it would be looked at after every change.
@@ -120,8 +127,10 @@ impl<R: Rule> Forecast<'_, R> {
         }
         let first_in = |priority| {
             self.queue.search(priority, |group| {
-                let served = |ahead: &Totals<R::Cost>| latest(self.limit, ahead, Tokens::zero(), self.now);
-                let end = served(&self.queue.ahead(group.priority, &group.before.and(group.totals), 0.0));
+                let served =
+                    |ahead: &Totals<R::Cost>| latest(self.limit, ahead, Tokens::zero(), self.now);
+                let end =
+                    served(&self.queue.ahead(group.priority, &group.before.and(group.totals), 0.0));
                 if group.totals.first_task_deadline >= end {
                     return Continue(false);
                 }
@@ -139,7 +148,8 @@ impl<R: Rule> Forecast<'_, R> {
 
     /// Nobody is served before the head is, or before someone has timed out.
     fn head_turn(&self) -> Instant {
-        let turn = self.queue.head().map_or(self.now, |(_, head)| self.limit.turn(head.cost, self.now));
+        let turn =
+            self.queue.head().map_or(self.now, |(_, head)| self.limit.turn(head.cost, self.now));
         turn.min(self.queue.totals().first_deadline)
     }
 
@@ -148,7 +158,8 @@ impl<R: Rule> Forecast<'_, R> {
     }
 
     fn played_end(&self, ticket: Ticket) -> Instant {
-        let end = self.play(|other, _, end| if other == ticket { Break(end) } else { Continue(()) });
+        let end =
+            self.play(|other, _, end| if other == ticket { Break(end) } else { Continue(()) });
         end.break_value().expect("the ticket is in line")
     }
 
@@ -159,7 +170,8 @@ impl<R: Rule> Forecast<'_, R> {
         mut visit: impl FnMut(Ticket, &Waiter<R::Cost>, Instant) -> ControlFlow<B>,
     ) -> ControlFlow<B, (Limit<R>, Instant)> {
         let (mut fork, mut shares, mut time) = (self.limit.fork(), self.queue.shares, self.now);
-        let mut lists = [Priority::Low, Priority::Normal, Priority::High].map(|it| self.queue.iter(it));
+        let mut lists =
+            [Priority::Low, Priority::Normal, Priority::High].map(|it| self.queue.iter(it));
         let mut heads = lists.each_mut().map(Iterator::next);
         while let Some(priority) = shares.next(|it| Some(heads[it as usize]?.1.weight)) {
             let (mut ticket, mut waiter) = heads[priority as usize].expect("it was just chosen");
@@ -188,14 +200,21 @@ impl<R: Rule> Forecast<'_, R> {
 /// A time by which `cost` has had its turn behind `ahead`, if nobody else joins.
 ///
 /// At worst the members of a tuple never wait at the same time, so their waits are added.
-pub(crate) fn latest<R: Rule>(limit: &Limit<R>, ahead: &Totals<R::Cost>, cost: R::Cost, now: Instant) -> Instant {
+pub(crate) fn latest<R: Rule>(
+    limit: &Limit<R>,
+    ahead: &Totals<R::Cost>,
+    cost: R::Cost,
+    now: Instant,
+) -> Instant {
     let (total, largest) = (ahead.cost.plus(cost), ahead.largest.greatest(cost));
     // The restrictions may keep the rule from starting, and what it gains meanwhile may be lost.
     let from = limit.restricted(total, ahead.weight, now, |from| from);
     let wait = |index: usize| {
-        let (spec, total, largest) = (limit.rule.spec(index), total.member(index), largest.member(index));
+        let (spec, total, largest) =
+            (limit.rule.spec(index), total.member(index), largest.member(index));
         let alone = |tokens: R::Cost| Tokens::only(index, tokens.member(index), 0);
-        let own = if spec.kind == Kind::LeakyBucket { Tokens::only(index, 1, 0) } else { alone(cost) };
+        let own =
+            if spec.kind == Kind::LeakyBucket { Tokens::only(index, 1, 0) } else { alone(cost) };
         let earliest = limit.rule.earliest(&limit.state, alone(ahead.cost), own, from) - from;
         if spec.kind.is_bucket() || earliest == Span::ZERO {
             return earliest;
@@ -206,7 +225,8 @@ pub(crate) fn latest<R: Rule>(limit: &Limit<R>, ahead: &Totals<R::Cost>, cost: R
             Kind::SlidingCounter => spec.count.saturating_sub(largest).max(spec.count / 4),
             _ => (spec.count + 1).saturating_sub(largest).max(spec.count / 2),
         };
-        let windows = if per_window == 0 { total.saturating_mul(2) } else { total.div_ceil(per_window) };
+        let windows =
+            if per_window == 0 { total.saturating_mul(2) } else { total.div_ceil(per_window) };
         let spare = if spec.kind == Kind::SlidingCounter { 2 } else { 0 };
         (spec.period + spec.margin).times(windows.saturating_add(spare))
     };

@@ -187,7 +187,9 @@ impl<R: Rule> Scheduler<R> {
     fn decide(&mut self, cost: R::Cost) -> Option<Outcome<R::Cost>> {
         let grant = match self.check(cost) {
             Err(error) => return Some(Err(error)),
-            Ok(()) if cost.is_zero() => Ok(Grant { cost, time: self.now, serial: self.limit.granted }),
+            Ok(()) if cost.is_zero() => {
+                Ok(Grant { cost, time: self.now, serial: self.limit.granted })
+            }
             Ok(()) if self.waiting() > 0 => return None,
             Ok(()) => self.take_now(cost),
         };
@@ -196,9 +198,14 @@ impl<R: Rule> Scheduler<R> {
     }
 
     /// Puts a request in line, unless it would fail fast or the line is full.
-    fn enqueue(&mut self, ask: Ask<R::Cost>, notifier: &Arc<Notifier>) -> Result<Ticket, AcquireError> {
+    fn enqueue(
+        &mut self,
+        ask: Ask<R::Cost>,
+        notifier: &Arc<Notifier>,
+    ) -> Result<Ticket, AcquireError> {
         let (now, deadline) = (self.now, self.now + ask.timeout);
-        let new_line = || Line { queue: WaitQueue::new(), silent_timeout: None, has_changed: false }.into();
+        let new_line =
+            || Line { queue: WaitQueue::new(), silent_timeout: None, has_changed: false }.into();
         let Line { queue, has_changed, .. } = &mut **self.line.get_or_insert_with(new_line);
         let weight = rule::weight(&self.limit.rule, ask.cost);
         let ticket = queue.push(ask.priority, ask.waiter(weight, notifier, now));
@@ -214,11 +221,13 @@ impl<R: Rule> Scheduler<R> {
             return Err(refusal);
         }
         // Joining moves nobody up, unless it makes a task time out or may be such a task itself.
-        let (is_short, passes_others) = (forecast.is_short(), queue.len_of(ask.priority) < queue.len());
+        let (is_short, passes_others) =
+            (forecast.is_short(), queue.len_of(ask.priority) < queue.len());
         if deadline != Instant::NEVER {
             queue.update(ticket, |waiter| waiter.deadline = deadline);
         }
-        *has_changed |= queue.totals().first_task_deadline != Instant::NEVER && (passes_others || !is_short);
+        *has_changed |=
+            queue.totals().first_task_deadline != Instant::NEVER && (passes_others || !is_short);
         Ok(ticket)
     }
 
@@ -290,7 +299,12 @@ impl<R: Rule> Schedule<R::Cost> for Scheduler<R> {
         if line.has_changed {
             line.silent_timeout = forecast.silent_timeout();
         }
-        let (alarm, tolerance) = forecast.alarm(ticket, line.silent_timeout);
+        let (mut alarm, tolerance) = forecast.alarm(ticket, line.silent_timeout);
+        // The head may expect to be passed once another has timed out, but `finish` holds it to
+        // its present turn, and would wake it again at once.
+        if let Some((_, head)) = line.queue.head().filter(|head| head.0 == ticket) {
+            alarm = alarm.min(self.limit.turn(head.cost, self.now));
+        }
         line.queue.update(ticket, |waiter| (waiter.alarm, waiter.tolerance) = (alarm, tolerance));
         Step::Sleep { ticket, alarm }
     }
@@ -341,7 +355,11 @@ impl<R: Rule> Schedule<R::Cost> for Scheduler<R> {
     }
 
     fn available(&self) -> R::Cost {
-        if self.is_closed || self.waiting() > 0 { Tokens::zero() } else { self.limit.available(self.now) }
+        if self.is_closed || self.waiting() > 0 {
+            Tokens::zero()
+        } else {
+            self.limit.available(self.now)
+        }
     }
 
     fn time_until(&self, cost: R::Cost) -> Result<Duration, AcquireError> {

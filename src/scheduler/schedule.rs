@@ -24,7 +24,13 @@ impl<C: Copy> Ask<C> {
     /// From a thread, at normal priority, for as long as it takes.
     #[inline]
     pub(crate) fn new(cost: C) -> Self {
-        Self { cost, priority: Priority::Normal, timeout: Span::FOREVER, fail_fast: false, is_task: false }
+        Self {
+            cost,
+            priority: Priority::Normal,
+            timeout: Span::FOREVER,
+            fail_fast: false,
+            is_task: false,
+        }
     }
 
     /// Its place in line, which has no deadline and no alarm yet.
@@ -47,7 +53,10 @@ impl<C: Copy> Ask<C> {
 pub enum Step<C> {
     Done(Outcome<C>),
     /// Sleep until `alarm` or until notified, and then [`poll`](Schedule::poll).
-    Sleep { ticket: Ticket, alarm: Instant },
+    Sleep {
+        ticket: Ticket,
+        alarm: Instant,
+    },
 }
 
 /// A change to a running limit. Each takes effect for those already waiting.

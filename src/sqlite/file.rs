@@ -54,7 +54,9 @@ impl Failure {
                 Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
                     (StoreErrorKind::TimedOut, format!("the file stayed locked for {timeout:?}"))
                 }
-                Some(ErrorCode::ReadOnly) => (StoreErrorKind::ReadOnly, format!("the file is read-only ({error})")),
+                Some(ErrorCode::ReadOnly) => {
+                    (StoreErrorKind::ReadOnly, format!("the file is read-only ({error})"))
+                }
                 Some(ErrorCode::PermissionDenied) => (StoreErrorKind::Denied, error.to_string()),
                 Some(ErrorCode::CannotOpen | ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
                     (StoreErrorKind::Unreachable, error.to_string())
@@ -80,7 +82,10 @@ impl File {
         // The clock is read under the lock, so that the records see times in order.
         let now = Instant(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64);
         let run = || {
-            let answers = calls.iter().map(|call| run_call(connection, call, now)).collect::<Result<_, _>>()?;
+            let answers = calls
+                .iter()
+                .map(|call| run_call(connection, call, now))
+                .collect::<Result<_, _>>()?;
             if transactions.is_multiple_of(TRANSACTIONS_PER_SWEEP) {
                 sweep(connection, now)?;
             }
@@ -100,7 +105,9 @@ impl Backend for File {
         match self.transact(&calls) {
             Ok(answers) => {
                 for (call, answer) in calls.into_iter().zip(answers) {
-                    let error = |it: Unusable| StoreError::new(it.kind(), self.path.display(), it.cause(&call.request));
+                    let error = |it: Unusable| {
+                        StoreError::new(it.kind(), self.path.display(), it.cause(&call.request))
+                    };
                     let answer = answer.map_err(error);
                     call.finish(answer);
                 }
@@ -115,12 +122,14 @@ impl Backend for File {
 
 fn connect(path: &Path, timeout: Duration) -> Result<Connection, Failure> {
     // SQLite would take an empty path or `:memory:` for a database that no other process sees.
-    let path = std::path::absolute(path).map_err(|error| Failure::Ours(StoreErrorKind::Setup, error.to_string()))?;
+    let path = std::path::absolute(path)
+        .map_err(|error| Failure::Ours(StoreErrorKind::Setup, error.to_string()))?;
     let read_only = || Failure::Ours(StoreErrorKind::ReadOnly, "the file is read-only".into());
     if path.metadata().is_ok_and(|file| file.permissions().readonly()) {
         return Err(read_only());
     }
-    let connection = Connection::open_with_flags(&path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI)?;
+    let connection =
+        Connection::open_with_flags(&path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI)?;
     connection.busy_timeout(timeout)?;
     if connection.is_readonly(MAIN_DB)? {
         return Err(read_only());
@@ -135,8 +144,12 @@ fn connect(path: &Path, timeout: Duration) -> Result<Connection, Failure> {
     }
     // SQLite does not wait for the lock that this needs, since two that did could deadlock.
     let deadline = std::time::Instant::now() + timeout;
-    while let Err(error) = connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;") {
-        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || std::time::Instant::now() > deadline {
+    while let Err(error) =
+        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+    {
+        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy)
+            || std::time::Instant::now() > deadline
+        {
             return Err(error.into());
         }
         std::thread::sleep(Duration::from_millis(1));
@@ -152,21 +165,37 @@ fn is_empty(connection: &Connection) -> Result<bool, Failure> {
         (0, 0, 0) => Ok(true),
         (APPLICATION_ID, VERSION, _) => Ok(false),
         (APPLICATION_ID, version, _) => {
-            let cause = format!("the file has format version {version}, from a later version; this one reads {VERSION}");
+            let cause = format!(
+                "the file has format version {version}, from a later version; this one reads {VERSION}"
+            );
             Err(Failure::Ours(StoreErrorKind::Format, cause))
         }
-        _ => Err(Failure::Ours(StoreErrorKind::Format, "the file is another program's database".into())),
+        _ => Err(Failure::Ours(
+            StoreErrorKind::Format,
+            "the file is another program's database".into(),
+        )),
     }
 }
 
-fn run_call(connection: &Connection, call: &Call, now: Instant) -> rusqlite::Result<Result<Answer, Unusable>> {
-    let mut select = connection.prepare_cached("SELECT rowid, keep_until, record FROM limits WHERE key = ?1")?;
+fn run_call(
+    connection: &Connection,
+    call: &Call,
+    now: Instant,
+) -> rusqlite::Result<Result<Answer, Unusable>> {
+    let mut select =
+        connection.prepare_cached("SELECT rowid, keep_until, record FROM limits WHERE key = ?1")?;
     let read = |row: &rusqlite::Row| {
-        Ok((row.get::<_, i64>(0)?, row.get::<_, i64>(1)?, row.get_ref(2)?.as_blob().ok().and_then(Record::decode)))
+        Ok((
+            row.get::<_, i64>(0)?,
+            row.get::<_, i64>(1)?,
+            row.get_ref(2)?.as_blob().ok().and_then(Record::decode),
+        ))
     };
     let (row, stored) = match select.query_row([call.key()], read).optional()? {
         Some((_, _, None)) => return Ok(Err(Unusable::Format)),
-        Some((id, keep_until, Some(record))) => (Some((id, keep_until)), Some(record).filter(|it| it.expires >= now)),
+        Some((id, keep_until, Some(record))) => {
+            (Some((id, keep_until)), Some(record).filter(|it| it.expires >= now))
+        }
         None => (None, None),
     };
     let (answer, has_changed) = match step(stored, &call.request, now) {
@@ -174,9 +203,12 @@ fn run_call(connection: &Connection, call: &Call, now: Instant) -> rusqlite::Res
         Err(unusable) => return Ok(Err(unusable)),
     };
     if has_changed {
-        let (record, keep_until) = (answer.record.encode(), answer.record.expires.0.next_multiple_of(MINUTE) as i64);
+        let (record, keep_until) =
+            (answer.record.encode(), answer.record.expires.0.next_multiple_of(MINUTE) as i64);
         if let Some((id, _)) = row.filter(|row| row.1 == keep_until) {
-            connection.prepare_cached("UPDATE limits SET record = ?2 WHERE rowid = ?1")?.execute((id, record))?;
+            connection
+                .prepare_cached("UPDATE limits SET record = ?2 WHERE rowid = ?1")?
+                .execute((id, record))?;
         } else {
             let upsert = "INSERT INTO limits VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET keep_until = ?2, record = ?3";
             connection.prepare_cached(upsert)?.execute((call.key(), keep_until, record))?;

@@ -58,6 +58,8 @@ impl StoreBuilder {
     /// If it is locked for too long, read-only, damaged, another program's or from a later version.
     /// It is then left untouched.
     pub fn open(self) -> Result<Store, StoreError> {
-        Ok(Store { owner: Owner::start(File::open(self.path, self.timeout)?, Vec::new(), self.timeout)? })
+        Ok(Store {
+            owner: Owner::start(File::open(self.path, self.timeout)?, Vec::new(), self.timeout)?,
+        })
     }
 }

@@ -35,7 +35,12 @@ pub(crate) struct Specs {
 impl Specs {
     pub(crate) fn new(members: usize, spec: impl Fn(usize) -> Spec) -> Self {
         let first = spec(0);
-        Self { members, all: std::array::from_fn(|index| if (1..members).contains(&index) { spec(index) } else { first }) }
+        Self {
+            members,
+            all: std::array::from_fn(|index| {
+                if (1..members).contains(&index) { spec(index) } else { first }
+            }),
+        }
     }
 
     pub(crate) fn of<R: Rule>(rule: &R) -> Self {
@@ -57,7 +62,10 @@ impl Specs {
             let Spec { kind, rate, count, period, capacity, margin, .. } = self.all[index];
             let extreme = if rate.per_second() < 1.0 { (1, LONGEST.0) } else { (LONGEST.0, 1) };
             let (count, period) = match kind.is_bucket() {
-                true => rate.per(Span::micros(1), LONGEST.0).filter(|it| it.0 <= LONGEST.0).unwrap_or(extreme),
+                true => rate
+                    .per(Span::micros(1), LONGEST.0)
+                    .filter(|it| it.0 <= LONGEST.0)
+                    .unwrap_or(extreme),
                 false => (count, micros(period).0),
             };
             stored_spec(kind, capacity, count, Span(period), micros(margin))
@@ -68,14 +76,29 @@ impl Specs {
     pub(super) fn in_nanos(&self) -> Self {
         Self::new(self.members, |index| {
             let spec = self.all[index];
-            Spec { period: spec.period.times(1_000), margin: spec.margin.times(1_000), resolution: Span::ZERO, ..spec }
+            Spec {
+                period: spec.period.times(1_000),
+                margin: spec.margin.times(1_000),
+                resolution: Span::ZERO,
+                ..spec
+            }
         })
     }
 }
 
 /// One member's settings in a store, from the numbers that are stored.
-pub(crate) fn stored_spec(kind: Kind, capacity: u64, count: u64, period: Span, margin: Span) -> Spec {
-    let resolution = if kind == Kind::SlidingLog { Span(((period + margin).0 / LOG_SLOTS).max(1)) } else { Span::ZERO };
+pub(crate) fn stored_spec(
+    kind: Kind,
+    capacity: u64,
+    count: u64,
+    period: Span,
+    margin: Span,
+) -> Spec {
+    let resolution = if kind == Kind::SlidingLog {
+        Span(((period + margin).0 / LOG_SLOTS).max(1))
+    } else {
+        Span::ZERO
+    };
     let rate = Rate::unchecked(count, period.times(1_000));
     Spec { kind, rate, count, period, capacity, margin, resolution, calendar_shift: 0 }
 }

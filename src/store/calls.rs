@@ -36,7 +36,9 @@ impl Session {
         }
         cost.within(self.rule.capacity())?;
         match self.active_fallback().zip(self.failure) {
-            Some((fallback, (kind, _))) => cost.within(fallback.rule.capacity()).map_err(|_| AcquireError::Store { kind }),
+            Some((fallback, (kind, _))) => {
+                cost.within(fallback.rule.capacity()).map_err(|_| AcquireError::Store { kind })
+            }
             None => Ok(()),
         }
     }
@@ -51,7 +53,8 @@ impl Session {
     /// than `margin` from now.
     fn known_wait(&self, priority: Priority, cost: Wide, margin: Span) -> Option<Instant> {
         let is_current = self.view.as_ref().is_some_and(|view| view.is_current(self.now));
-        let is_known = is_current && self.failure.is_none() && self.outbox.is_empty() && !self.must_ask;
+        let is_known =
+            is_current && self.failure.is_none() && self.outbox.is_empty() && !self.must_ask;
         let turn = self.predict(priority, self.queue.totals(), cost);
         let is_certain = (is_known && self.queue.len() == 0) || self.paced(0.0) > self.now + margin;
         (is_certain && turn > self.now + margin).then_some(turn)
@@ -70,10 +73,13 @@ impl Session {
         let (grant, now) = (&permit.grant, self.now);
         let fallback_issuer = self.fallback_issuer();
         match &mut self.fallback {
-            Some(fallback) if permit.issuer == fallback_issuer => fallback.settle(grant, actual, now),
+            Some(fallback) if permit.issuer == fallback_issuer => {
+                fallback.settle(grant, actual, now)
+            }
             _ => {
                 // Another's permit can only add a debt.
-                actual = if permit.issuer == self.issuer { actual } else { actual.greatest(grant.cost) };
+                actual =
+                    if permit.issuer == self.issuer { actual } else { actual.greatest(grant.cost) };
                 self.outbox.settle(grant, actual, now);
             }
         }
@@ -104,7 +110,13 @@ impl Session {
         let granted = self.local_time(&permit);
         for remaining in feedback.counts(cost, now - granted, |member| rule.spec(member)) {
             // The limit takes any higher serial for its own last one.
-            let serial = |issuer| if permit.issuer == issuer { permit.grant.serial[remaining.member] } else { 1 << 53 };
+            let serial = |issuer| {
+                if permit.issuer == issuer {
+                    permit.grant.serial[remaining.member]
+                } else {
+                    1 << 53
+                }
+            };
             let (in_store, in_fallback) = (serial(self.issuer), serial(self.fallback_issuer()));
             self.outbox.push(Change::Allow { serial: in_store, remaining }, now);
             if let Some(fallback) = &mut self.fallback {
@@ -123,7 +135,14 @@ impl Session {
         if feedback.is_throttled {
             self.common.stats.lock().throttled += 1;
             let weight = rule::weight(&rule, feedback.cost.unwrap_or(cost).widen());
-            Pace::refused(&mut self.pace, rule.spec(0).speed(), weight, granted, now + feedback.pause().unwrap_or_default(), now);
+            Pace::refused(
+                &mut self.pace,
+                rule.spec(0).speed(),
+                weight,
+                granted,
+                now + feedback.pause().unwrap_or_default(),
+                now,
+            );
         }
     }
 
@@ -145,7 +164,8 @@ impl<C: Cost> Schedule<C> for Session {
     fn try_take(&mut self, cost: C) -> Option<Outcome<C>> {
         let cost = cost.widen();
         let refusal = || {
-            let behind_line = (self.waiting > 0).then(|| self.predict(Priority::Low, self.queue.totals(), cost));
+            let behind_line =
+                (self.waiting > 0).then(|| self.predict(Priority::Low, self.queue.totals(), cost));
             let turn = behind_line.or_else(|| self.known_wait(Priority::Low, cost, Span::ZERO))?;
             Some(Err(AcquireError::not_before(turn.max(self.now + Span::micros(1)), self.now)))
         };
@@ -161,13 +181,26 @@ impl<C: Cost> Schedule<C> for Session {
         // The store need not be asked first where it is certain that the request has to wait.
         let has_fallback = self.active_fallback().is_some();
         let is_heard = has_fallback
-            || self.queue.iter(priority).next().is_some_and(|(_, first)| first.alarm > Instant::ORIGIN)
-            || self.known_wait(priority, ask.cost, if timeout > Span::ZERO { HORIZON.times(1_000) } else { timeout }).is_some();
+            || self
+                .queue
+                .iter(priority)
+                .next()
+                .is_some_and(|(_, first)| first.alarm > Instant::ORIGIN)
+            || self
+                .known_wait(
+                    priority,
+                    ask.cost,
+                    if timeout > Span::ZERO { HORIZON.times(1_000) } else { timeout },
+                )
+                .is_some();
         self.must_ask |= has_fallback;
         self.is_sent_by_caller = !is_task && !is_heard;
 
-        let ticket = self.queue.push(priority, ask.waiter(rule::weight(&self.rule, ask.cost), notifier, self.now));
-        let newcomer = Newcomer { ticket, joined: self.now, deadline: self.now + timeout, fail_fast };
+        let ticket = self
+            .queue
+            .push(priority, ask.waiter(rule::weight(&self.rule, ask.cost), notifier, self.now));
+        let newcomer =
+            Newcomer { ticket, joined: self.now, deadline: self.now + timeout, fail_fast };
         self.serve();
         if is_heard {
             self.admit(newcomer);
@@ -198,8 +231,14 @@ impl<C: Cost> Schedule<C> for Session {
     fn renew(&mut self, permit: Permit<C>) -> Option<Permit<C>> {
         let permit = map(permit, C::widen);
         let granted = self.local_time(&permit);
-        let is_paused = self.view.as_ref().is_some_and(|view| view.to_local(view.record.limit.paused_until()) > granted + NEWS_DELAY);
-        if self.now - granted <= NEWS_DELAY && granted >= self.spendable_from && !is_paused && !self.is_closed {
+        let is_paused = self.view.as_ref().is_some_and(|view| {
+            view.to_local(view.record.limit.paused_until()) > granted + NEWS_DELAY
+        });
+        if self.now - granted <= NEWS_DELAY
+            && granted >= self.spendable_from
+            && !is_paused
+            && !self.is_closed
+        {
             return Some(map(permit, narrow));
         }
         self.settle(&permit, Wide::zero());
@@ -220,7 +259,9 @@ impl<C: Cost> Schedule<C> for Session {
                 self.change_fallback(Limit::resume);
             }
             Control::LowerTo(remaining) => {
-                self.lower_to(Wide::from_fn(|index| if index < C::MEMBERS { remaining.member(index) } else { u64::MAX }));
+                self.lower_to(Wide::from_fn(|index| {
+                    if index < C::MEMBERS { remaining.member(index) } else { u64::MAX }
+                }));
             }
             Control::Close => self.close(),
         }
@@ -256,8 +297,12 @@ impl<C: Cost> Schedule<C> for Session {
         self.check(cost.widen())?;
         match self.failure {
             _ if cost.is_zero() => Ok(Duration::ZERO),
-            Some((kind, _)) if self.active_fallback().is_none() => Err(AcquireError::Store { kind }),
-            _ => Ok(self.predict(Priority::Low, self.queue.totals(), cost.widen()).wait_from(self.now)),
+            Some((kind, _)) if self.active_fallback().is_none() => {
+                Err(AcquireError::Store { kind })
+            }
+            _ => Ok(self
+                .predict(Priority::Low, self.queue.totals(), cost.widen())
+                .wait_from(self.now)),
         }
     }
 
@@ -271,6 +316,7 @@ impl<C: Cost> Schedule<C> for Session {
 
     fn rate(&self, member: usize) -> Rate {
         let (rate, pace) = (self.rule.spec(member).rate, self.pace.as_ref());
-        pace.filter(|pace| !pace.is_forgotten(self.now)).map_or(rate, |pace| rate.slowed_to(pace.share()))
+        pace.filter(|pace| !pace.is_forgotten(self.now))
+            .map_or(rate, |pace| rate.slowed_to(pace.share()))
     }
 }

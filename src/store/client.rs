@@ -30,7 +30,11 @@ struct Locked {
 
 impl Client {
     pub(super) fn new(dispatcher: Arc<Dispatcher>, key: Vec<u8>, session: Session) -> Arc<Self> {
-        Arc::new(Self { dispatcher, key, locked: Mutex::new(Locked { session, is_ready: false, timer: Instant::NEVER }) })
+        Arc::new(Self {
+            dispatcher,
+            key,
+            locked: Mutex::new(Locked { session, is_ready: false, timer: Instant::NEVER }),
+        })
     }
 
     /// Brings the session up to date and runs `action`. Then arranges for what it needs next.
@@ -40,21 +44,30 @@ impl Client {
         let result = action(&mut locked);
 
         let Locked { session, is_ready, timer } = &mut *locked;
-        let (next_trip, is_sent_by_caller) = (session.next_trip(), std::mem::take(&mut session.is_sent_by_caller));
+        let (next_trip, is_sent_by_caller) =
+            (session.next_trip(), std::mem::take(&mut session.is_sent_by_caller));
         if next_trip <= session.now && !std::mem::replace(is_ready, true) {
             self.dispatcher.add_ready(Arc::clone(self) as _, is_sent_by_caller);
         }
         // A timer that is too early only costs a look, so it is not moved for each call.
         let next = session.next_event().min(if *is_ready { Instant::NEVER } else { next_trip });
         if next < *timer || *timer <= session.now || (next == Instant::NEVER && *timer < next) {
-            self.dispatcher.move_timer(session.id, std::mem::replace(timer, next), next, Arc::clone(self) as _);
+            self.dispatcher.move_timer(
+                session.id,
+                std::mem::replace(timer, next),
+                next,
+                Arc::clone(self) as _,
+            );
         }
         let waiters = std::mem::take(&mut session.queue.to_notify);
         unlock_and_notify(locked, waiters);
         result
     }
 
-    pub(crate) fn with<C: Cost, T>(self: &Arc<Self>, action: impl FnOnce(&mut dyn Schedule<C>) -> T) -> T {
+    pub(crate) fn with<C: Cost, T>(
+        self: &Arc<Self>,
+        action: impl FnOnce(&mut dyn Schedule<C>) -> T,
+    ) -> T {
         self.update(|locked| action(&mut locked.session))
     }
 
@@ -66,7 +79,9 @@ impl Client {
     pub(crate) fn restate(self: &Arc<Self>, specs: Specs) {
         self.update(|Locked { session, .. }| {
             let statement = Statement::of(&specs, session.now);
-            if !session.statement.is_change && statement.fingerprint != session.statement.fingerprint {
+            if !session.statement.is_change
+                && statement.fingerprint != session.statement.fingerprint
+            {
                 session.state(statement);
             }
         });
@@ -100,16 +115,28 @@ impl Caller for Client {
     }
 
     fn start_flush(self: Arc<Self>) -> Option<u64> {
-        self.update(|Locked { session, .. }| session.prepare_flush().then(|| session.outbox.last_number()))
+        self.update(|Locked { session, .. }| {
+            session.prepare_flush().then(|| session.outbox.last_number())
+        })
     }
 
-    fn poll_flush(self: Arc<Self>, number: u64, notifier: &Arc<Notifier>, is_first: bool) -> Option<bool> {
+    fn poll_flush(
+        self: Arc<Self>,
+        number: u64,
+        notifier: &Arc<Notifier>,
+        is_first: bool,
+    ) -> Option<bool> {
         self.update(|Locked { session, .. }| {
             let is_ours = |observer: &Arc<Notifier>| Arc::ptr_eq(observer, notifier);
-            let observers = session.observers.iter().chain(session.trip.iter().flat_map(|trip| &trip.observers));
+            let observers = session
+                .observers
+                .iter()
+                .chain(session.trip.iter().flat_map(|trip| &trip.observers));
             if observers.into_iter().any(is_ours) {
                 return None;
-            } else if !is_first && (session.failure.is_some() || session.outbox.is_confirmed(number)) {
+            } else if !is_first
+                && (session.failure.is_some() || session.outbox.is_confirmed(number))
+            {
                 return Some(session.failure.is_none());
             }
             session.observers.push(Arc::clone(notifier));

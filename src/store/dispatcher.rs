@@ -42,7 +42,12 @@ pub(crate) trait Caller: Send + Sync {
 
     /// Whether the changes up to `number` are confirmed, or how sending them failed. If neither is
     /// known yet, `notifier` is told after the next round trip.
-    fn poll_flush(self: Arc<Self>, number: u64, notifier: &Arc<Notifier>, is_first: bool) -> Option<bool>;
+    fn poll_flush(
+        self: Arc<Self>,
+        number: u64,
+        notifier: &Arc<Notifier>,
+        is_first: bool,
+    ) -> Option<bool>;
 }
 
 /// A request on its way.
@@ -127,7 +132,9 @@ impl Dispatcher {
         let callers = std::mem::take(&mut state.ready);
         drop(state);
 
-        let call = |caller: Arc<dyn Caller>| Some(Call { request: Arc::clone(&caller).request()?, caller });
+        let call = |caller: Arc<dyn Caller>| {
+            Some(Call { request: Arc::clone(&caller).request()?, caller })
+        };
         self.backend.exchange(callers.into_iter().filter_map(call).collect());
 
         let mut state = self.state.lock();
@@ -139,8 +146,13 @@ impl Dispatcher {
         let mut state = self.state.lock();
         while !state.is_stopped {
             let now = self.clock.now();
-            let due: Vec<_> = state.timers.range(..=(now, u64::MAX)).map(|(_, caller)| Arc::clone(caller)).collect();
-            let has_calls = !state.is_sending && (!state.ready.is_empty() || self.backend.has_calls_under_way());
+            let due: Vec<_> = state
+                .timers
+                .range(..=(now, u64::MAX))
+                .map(|(_, caller)| Arc::clone(caller))
+                .collect();
+            let has_calls = !state.is_sending
+                && (!state.ready.is_empty() || self.backend.has_calls_under_way());
             if due.is_empty() && !has_calls {
                 state.alarm = state.timers.keys().next().map_or(Instant::NEVER, |key| key.0);
                 let timeout = (state.alarm < Instant::NEVER).then(|| (state.alarm - now).into());
@@ -156,10 +168,12 @@ impl Dispatcher {
     }
 
     fn flush(&self) -> Result<(), StoreError> {
-        let (deadline, notifier) = (self.clock.now() + Span::from(self.timeout), Arc::new(Notifier::default()));
+        let (deadline, notifier) =
+            (self.clock.now() + Span::from(self.timeout), Arc::new(Notifier::default()));
         let callers: Vec<_> = self.state.lock().timers.values().cloned().collect();
         let start = |caller: Arc<dyn Caller>| Some((Arc::clone(&caller).start_flush()?, caller));
-        let (mut pending, mut is_first): (Vec<_>, _) = (callers.into_iter().filter_map(start).collect(), true);
+        let (mut pending, mut is_first): (Vec<_>, _) =
+            (callers.into_iter().filter_map(start).collect(), true);
         let mut has_failed = false;
         loop {
             pending.retain(|(number, caller)| {
@@ -171,7 +185,12 @@ impl Dispatcher {
                 return Ok(());
             } else if pending.is_empty() || self.clock.now() >= deadline {
                 let late = || StoreError::late(self.timeout);
-                return Err(self.last_error.lock().clone().filter(|_| has_failed).unwrap_or_else(late));
+                return Err(self
+                    .last_error
+                    .lock()
+                    .clone()
+                    .filter(|_| has_failed)
+                    .unwrap_or_else(late));
             }
             self.clock.sleep(deadline, &notifier);
             is_first = false;
@@ -183,7 +202,11 @@ impl Dispatcher {
 pub struct Owner(pub(super) Arc<Dispatcher>);
 
 impl Owner {
-    pub(crate) fn start(backend: impl Backend, prefix: Vec<u8>, timeout: Duration) -> Result<Arc<Self>, StoreError> {
+    pub(crate) fn start(
+        backend: impl Backend,
+        prefix: Vec<u8>,
+        timeout: Duration,
+    ) -> Result<Arc<Self>, StoreError> {
         let dispatcher = Arc::new(Dispatcher {
             backend: Box::new(backend),
             prefix,
@@ -194,7 +217,8 @@ impl Owner {
             has_work: Condvar::new(),
         });
         let own = Arc::clone(&dispatcher);
-        let thread = std::thread::Builder::new().name("penstock-store".into()).spawn(move || own.run());
+        let thread =
+            std::thread::Builder::new().name("penstock-store".into()).spawn(move || own.run());
         thread.map_err(|error| StoreError::new(StoreErrorKind::Setup, "its own thread", error))?;
         Ok(Arc::new(Self(dispatcher)))
     }
@@ -212,7 +236,10 @@ impl Drop for Owner {
     fn drop(&mut self) {
         // There is nobody left to tell of a failure.
         _ = self.flush();
-        let _clients = std::mem::replace(&mut *self.0.state.lock(), State { is_stopped: true, ..State::default() });
+        let _clients = std::mem::replace(
+            &mut *self.0.state.lock(),
+            State { is_stopped: true, ..State::default() },
+        );
         self.0.has_work.notify_one();
     }
 }

@@ -13,7 +13,11 @@ pub struct StoreError {
 }
 
 impl StoreError {
-    pub(crate) fn new(kind: StoreErrorKind, place: impl fmt::Display, cause: impl fmt::Display) -> Self {
+    pub(crate) fn new(
+        kind: StoreErrorKind,
+        place: impl fmt::Display,
+        cause: impl fmt::Display,
+    ) -> Self {
         Self { kind, message: format!("the store at {place} failed: {cause}") }
     }
 
@@ -23,7 +27,10 @@ impl StoreError {
     }
 
     pub(super) fn late(timeout: std::time::Duration) -> Self {
-        Self { kind: StoreErrorKind::TimedOut, message: format!("the store did not confirm all changes within {timeout:?}") }
+        Self {
+            kind: StoreErrorKind::TimedOut,
+            message: format!("the store did not confirm all changes within {timeout:?}"),
+        }
     }
 
     /// What kind of failure it is.

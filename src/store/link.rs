@@ -66,7 +66,9 @@ impl Link {
     pub(crate) fn client(&self, key: KeyPart<'_>, specs: Specs, issuer: Issuer) -> Arc<Client> {
         // Bytes 0xFD and 0xFE are not text either, so no two of these forms are ever the same.
         let suffix: [&[u8]; 2] = match key {
-            KeyPart::None if self.name.windows(SEPARATOR.len()).any(|part| part == SEPARATOR) => [b"\xfe", b""],
+            KeyPart::None if self.name.windows(SEPARATOR.len()).any(|part| part == SEPARATOR) => {
+                [b"\xfe", b""]
+            }
             KeyPart::None => [b"", b""],
             KeyPart::Text(text) => [SEPARATOR, text.as_bytes()],
             #[cfg(all(feature = "http", feature = "tower"))]
@@ -74,7 +76,11 @@ impl Link {
         };
         let key = [&self.owner.0.prefix, &self.name, suffix[0], suffix[1]].concat();
         let stated_at = Instant(self.stated_at.load(Ordering::Relaxed));
-        Client::new(Arc::clone(&self.owner.0), key, Session::new(Arc::clone(&self.common), issuer, specs, stated_at))
+        Client::new(
+            Arc::clone(&self.owner.0),
+            key,
+            Session::new(Arc::clone(&self.common), issuer, specs, stated_at),
+        )
     }
 
     /// Has keys that are added from now on override the settings that are stored.
@@ -87,7 +93,8 @@ impl Link {
     }
 
     pub(crate) fn stats<C: Cost>(&self) -> Stats<C> {
-        let Stats { granted, used, throttled, waited, time_waited, timeouts } = *self.common.stats.lock();
+        let Stats { granted, used, throttled, waited, time_waited, timeouts } =
+            *self.common.stats.lock();
         let [granted, used] = [granted, used].map(|wide| C::from_fn(|index| wide[index]));
         Stats { granted, used, throttled, waited, time_waited, timeouts }
     }

@@ -48,10 +48,19 @@ impl Statement {
     /// A configuration that was made at `now` on this process's clock, which starts from Unix time.
     pub(crate) fn of(in_nanos: &Specs, now: Instant) -> Self {
         let specs = in_nanos.in_micros();
-        let numbers = specs.iter().flat_map(|spec| [spec.capacity, spec.count, spec.period.0, spec.margin.0]);
+        let numbers =
+            specs.iter().flat_map(|spec| [spec.capacity, spec.count, spec.period.0, spec.margin.0]);
         // It has to be the same in every process and every version, so it uses no library's hash.
-        let hash = numbers.fold(0_u64, |hash, number| (hash.rotate_left(23) ^ number).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-        Self { specs, in_nanos: *in_nanos, fingerprint: hash >> 12 | 1, stated_at: Instant(now.0 / 1_000), is_change: false }
+        let hash = numbers.fold(0_u64, |hash, number| {
+            (hash.rotate_left(23) ^ number).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        });
+        Self {
+            specs,
+            in_nanos: *in_nanos,
+            fingerprint: hash >> 12 | 1,
+            stated_at: Instant(now.0 / 1_000),
+            is_change: false,
+        }
     }
 }
 
@@ -112,10 +121,16 @@ impl Unusable {
 
     /// It names no key, since keys may be secrets.
     pub(crate) fn cause(self, request: &Request) -> String {
-        let kinds: Vec<_> = request.statement.specs.iter().map(|spec| format!("{:?}", spec.kind)).collect();
+        let kinds: Vec<_> =
+            request.statement.specs.iter().map(|spec| format!("{:?}", spec.kind)).collect();
         match self {
-            Self::Format => "a limit's stored state is damaged, or its format version is later than 2".into(),
-            Self::OtherAlgorithm => format!("a limit's name is in use with another algorithm than {}", kinds.join(" and ")),
+            Self::Format => {
+                "a limit's stored state is damaged, or its format version is later than 2".into()
+            }
+            Self::OtherAlgorithm => format!(
+                "a limit's name is in use with another algorithm than {}",
+                kinds.join(" and ")
+            ),
         }
     }
 }
@@ -126,17 +141,35 @@ impl Request {
     pub(crate) fn encode(&self) -> Vec<u8> {
         let Self { known, statement, .. } = self;
         let (mut out, members) = (Writer(Vec::with_capacity(256)), statement.specs.members);
-        out.wholes([members as u64, self.client, self.valid_until.0, known.born.0, known.revision, known.expires.0]);
-        out.wholes([statement.fingerprint, statement.stated_at.0, statement.is_change.into(), self.changes.len() as u64]);
-        out.wholes(Priority::HIGHEST_FIRST.map(|priority| self.offers.iter().filter(|it| it.priority == priority).count() as u64));
+        out.wholes([
+            members as u64,
+            self.client,
+            self.valid_until.0,
+            known.born.0,
+            known.revision,
+            known.expires.0,
+        ]);
+        out.wholes([
+            statement.fingerprint,
+            statement.stated_at.0,
+            statement.is_change.into(),
+            self.changes.len() as u64,
+        ]);
+        out.wholes(Priority::HIGHEST_FIRST.map(|priority| {
+            self.offers.iter().filter(|it| it.priority == priority).count() as u64
+        }));
         statement.specs.iter().for_each(|spec| super::record::write_spec(&mut out, spec));
         for &(number, change) in &self.changes {
             let (verb, member, numbers, last) = match change {
-                Change::Settle { member, grant, actual } => (1, member, [grant.time.0, grant.cost, grant.serial], actual as f64),
+                Change::Settle { member, grant, actual } => {
+                    (1, member, [grant.time.0, grant.cost, grant.serial], actual as f64)
+                }
                 Change::Pause(span) => (2, 0, [span.0, 0, 0], 0.0),
                 Change::Resume => (3, 0, [0; 3], 0.0),
                 Change::LowerTo { member, remaining } => (4, member, [remaining, 0, 0], 0.0),
-                Change::Allow { serial, remaining: it } => (5, it.member, [serial, it.tokens, it.reset.0], it.speed),
+                Change::Allow { serial, remaining: it } => {
+                    (5, it.member, [serial, it.tokens, it.reset.0], it.speed)
+                }
             };
             out.wholes([number, verb, member as u64]);
             out.wholes(numbers);

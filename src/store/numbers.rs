@@ -41,7 +41,11 @@ impl Reader<'_> {
     }
 
     /// `count` items, each read by `read`.
-    pub(super) fn list<T>(&mut self, count: u64, mut read: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+    pub(super) fn list<T>(
+        &mut self,
+        count: u64,
+        mut read: impl FnMut(&mut Self) -> Option<T>,
+    ) -> Option<Vec<T>> {
         let mut items = Vec::with_capacity(count.min(self.0.len() as u64 / 8) as usize);
         for _ in 0..count {
             items.push(read(self)?);

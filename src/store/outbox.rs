@@ -45,13 +45,19 @@ impl Outbox {
 
     pub(super) fn settle(&mut self, grant: &Grant<Wide>, actual: Wide, now: Instant) {
         for member in (0..actual.len()).filter(|&member| actual[member] != grant.cost[member]) {
-            let grant = Grant { cost: grant.cost[member].min(LARGEST), time: grant.time, serial: grant.serial[member] };
+            let grant = Grant {
+                cost: grant.cost[member].min(LARGEST),
+                time: grant.time,
+                serial: grant.serial[member],
+            };
             self.push(Change::Settle { member, grant, actual: actual[member].min(LARGEST) }, now);
         }
     }
 
     pub(super) fn lower_to(&mut self, remaining: &[u64], now: Instant) {
-        for (member, &remaining) in remaining.iter().enumerate().filter(|&(_, &tokens)| tokens < LARGEST) {
+        for (member, &remaining) in
+            remaining.iter().enumerate().filter(|&(_, &tokens)| tokens < LARGEST)
+        {
             self.push(Change::LowerTo { member, remaining }, now);
         }
     }
@@ -63,7 +69,12 @@ impl Outbox {
             let change = match change {
                 Change::Pause(span) => Change::Pause(left(span)),
                 Change::Allow { serial, remaining: Remaining { member, tokens, reset, speed } } => {
-                    let remaining = Remaining { member, tokens: tokens.min(LARGEST), reset: left(reset), speed: speed * 1e3 };
+                    let remaining = Remaining {
+                        member,
+                        tokens: tokens.min(LARGEST),
+                        reset: left(reset),
+                        speed: speed * 1e3,
+                    };
                     Change::Allow { serial, remaining }
                 }
                 change => change,

@@ -76,16 +76,29 @@ impl Record {
 
     #[cfg(any(test, feature = "sqlite"))]
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let (mut out, Limit { state, granted, restrictions, .. }) = (Writer(Vec::with_capacity(512)), &self.limit);
+        let (mut out, Limit { state, granted, restrictions, .. }) =
+            (Writer(Vec::with_capacity(512)), &self.limit);
         out.0.push(VERSION);
-        out.wholes([self.specs.members as u64, self.born.0, self.revision, self.seen.0, self.cursor.0]);
-        out.wholes([self.expires.0, self.limit.paused_until().0, self.fingerprint, self.stated_at.0]);
+        out.wholes([
+            self.specs.members as u64,
+            self.born.0,
+            self.revision,
+            self.seen.0,
+            self.cursor.0,
+        ]);
+        out.wholes([
+            self.expires.0,
+            self.limit.paused_until().0,
+            self.fingerprint,
+            self.stated_at.0,
+        ]);
         self.shares.0.into_iter().for_each(|share| out.float(share));
         out.wholes([self.claims.len() as u64, self.senders.len() as u64]);
 
         let states = [&state.0, &state.1, &state.2, &state.3];
         for (index, spec) in self.specs.iter().enumerate() {
-            let upstream = restrictions.as_ref().map(|it| (it.refund_caps[index], it.allowances[index]));
+            let upstream =
+                restrictions.as_ref().map(|it| (it.refund_caps[index], it.allowances[index]));
             let (cap, allowance) = upstream.unwrap_or_default();
             write_spec(&mut out, spec);
             out.wholes([granted[index], cap.void_up_to, cap.capped_up_to, cap.room]);
@@ -106,7 +119,8 @@ impl Record {
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
         let input = &mut Reader(bytes.strip_prefix(&[VERSION])?);
         let members = input.whole().filter(|members| (1..=4).contains(members))?;
-        let (born, revision, seen, cursor) = (input.instant()?, input.whole()?, input.instant()?, input.instant()?);
+        let (born, revision, seen, cursor) =
+            (input.instant()?, input.whole()?, input.instant()?, input.instant()?);
         let (expires, paused_until) = (input.instant()?, input.instant()?);
         let (fingerprint, stated_at) = (input.whole()?, input.instant()?);
         let shares = Shares([input.float()?, input.float()?, input.float()?]);
@@ -114,33 +128,59 @@ impl Record {
 
         let parts = input.list(members, |input| {
             let (spec, granted) = (read_spec(input)?, input.whole()?);
-            let cap = RefundCap { void_up_to: input.whole()?, capped_up_to: input.whole()?, room: input.whole()? };
-            let (serial, ceiling, since, until) = (input.whole()?, input.whole()?, input.instant()?, input.instant()?);
+            let cap = RefundCap {
+                void_up_to: input.whole()?,
+                capped_up_to: input.whole()?,
+                room: input.whole()?,
+            };
+            let (serial, ceiling, since, until) =
+                (input.whole()?, input.whole()?, input.instant()?, input.instant()?);
             let allowance = Allowance { serial, ceiling, since, until, speed: input.float()? };
             Some((spec, granted, cap, allowance, read_state(input, &spec)?))
         })?;
         let specs = Specs::new(parts.len(), |index| parts[index].0);
         let mut limit = Limit::new(specs.rule());
-        let states = [&mut limit.state.0, &mut limit.state.1, &mut limit.state.2, &mut limit.state.3];
-        for (index, ((_, granted, cap, allowance, state), slot)) in parts.into_iter().zip(states).enumerate() {
+        let states =
+            [&mut limit.state.0, &mut limit.state.1, &mut limit.state.2, &mut limit.state.3];
+        for (index, ((_, granted, cap, allowance, state), slot)) in
+            parts.into_iter().zip(states).enumerate()
+        {
             (limit.granted[index], *slot) = (granted, state);
             if (paused_until, cap, allowance) != Default::default() {
                 let restrictions = limit.restrictions.get_or_insert_default();
                 restrictions.paused_until = paused_until;
-                (restrictions.refund_caps[index], restrictions.allowances[index]) = (cap, allowance);
+                (restrictions.refund_caps[index], restrictions.allowances[index]) =
+                    (cap, allowance);
             }
         }
 
         let claims = input.list(claims, |input| {
-            let (client, priority) = (input.whole()?, *Priority::HIGHEST_FIRST.iter().rev().nth(input.whole()? as usize)?);
-            let (arrival, ask_at, weight, mut cost) = (input.instant()?, input.instant()?, input.float()?, Wide::default());
+            let (client, priority) = (
+                input.whole()?,
+                *Priority::HIGHEST_FIRST.iter().rev().nth(input.whole()? as usize)?,
+            );
+            let (arrival, ask_at, weight, mut cost) =
+                (input.instant()?, input.instant()?, input.float()?, Wide::default());
             for tokens in &mut cost[..specs.members] {
                 *tokens = input.whole()?;
             }
             Some(Claim { client, priority, arrival, ask_at, weight, cost })
         })?;
         let senders = input.list(senders, |input| Some((input.whole()?, input.whole()?)))?;
-        let record = Self { specs, limit, born, revision, seen, cursor, expires, fingerprint, stated_at, shares, claims, senders };
+        let record = Self {
+            specs,
+            limit,
+            born,
+            revision,
+            seen,
+            cursor,
+            expires,
+            fingerprint,
+            stated_at,
+            shares,
+            claims,
+            senders,
+        };
         input.0.is_empty().then_some(record)
     }
 }
@@ -150,11 +190,19 @@ pub(super) fn write_spec(out: &mut Writer, spec: &Spec) {
 }
 
 fn read_spec(input: &mut Reader) -> Option<Spec> {
-    let kinds = [Kind::Bucket, Kind::LeakyBucket, Kind::FixedWindow, Kind::SlidingLog, Kind::SlidingCounter];
+    let kinds = [
+        Kind::Bucket,
+        Kind::LeakyBucket,
+        Kind::FixedWindow,
+        Kind::SlidingLog,
+        Kind::SlidingCounter,
+    ];
     let number = input.whole()?;
     let kind = kinds.into_iter().find(|&kind| kind as u64 == number)?;
-    let (capacity, count, period, margin) = (input.whole()?, input.whole()?, input.span()?, input.span()?);
-    let is_sound = [count, period.0].iter().all(|number| (1..=super::numbers::LARGEST).contains(number));
+    let (capacity, count, period, margin) =
+        (input.whole()?, input.whole()?, input.span()?, input.span()?);
+    let is_sound =
+        [count, period.0].iter().all(|number| (1..=super::numbers::LARGEST).contains(number));
     is_sound.then(|| stored_spec(kind, capacity, count, period, margin))
 }
 
@@ -164,13 +212,21 @@ fn write_state(out: &mut Writer, kind: Kind, AnyState { balance, count, log, cou
         Kind::Bucket | Kind::LeakyBucket => {
             let History { last_over_half, last_nearly_full, burst } = balance.history;
             out.float(balance.tokens);
-            out.wholes([balance.last_refill.0, balance.fraction, last_over_half.0, last_nearly_full.0]);
+            out.wholes([
+                balance.last_refill.0,
+                balance.fraction,
+                last_over_half.0,
+                last_nearly_full.0,
+            ]);
             out.float(burst);
         }
         Kind::FixedWindow => out.wholes([count.since.0, count.used, 0, 0, 0, 0]),
-        Kind::SlidingCounter => out.wholes([counts.since.0, counts.current, counts.previous, 0, 0, 0]),
+        Kind::SlidingCounter => {
+            out.wholes([counts.since.0, counts.current, counts.previous, 0, 0, 0])
+        }
         Kind::SlidingLog => {
-            let (entries, held) = log.grants().fold((0, 0), |(entries, held), grant| (entries + 1, held + grant.1));
+            let (entries, held) =
+                log.grants().fold((0, 0), |(entries, held), grant| (entries + 1, held + grant.1));
             out.wholes([entries, held, 0, 0, 0, 0]);
             out.wholes(log.grants().flat_map(|(time, tokens)| [time.0, tokens]));
         }
@@ -184,13 +240,21 @@ fn read_state(input: &mut Reader, spec: &Spec) -> Option<AnyState> {
     match spec.kind {
         Kind::Bucket | Kind::LeakyBucket => {
             let (tokens, last_refill, fraction) = (own.float()?, own.instant()?, own.whole()?);
-            let history = History { last_over_half: own.instant()?, last_nearly_full: own.instant()?, burst: own.float()?.max(0.0) };
+            let history = History {
+                last_over_half: own.instant()?,
+                last_nearly_full: own.instant()?,
+                burst: own.float()?.max(0.0),
+            };
             state.balance = Balance { tokens, last_refill, fraction, history };
         }
         Kind::FixedWindow => state.count = Count { since: own.instant()?, used: own.whole()? },
-        Kind::SlidingCounter => state.counts = Counts { since: own.instant()?, current: own.whole()?, previous: own.whole()? },
+        Kind::SlidingCounter => {
+            state.counts =
+                Counts { since: own.instant()?, current: own.whole()?, previous: own.whole()? }
+        }
         Kind::SlidingLog => {
-            let grants = input.list(own.whole()?, |input| Some((input.instant()?, input.whole()?)))?;
+            let grants =
+                input.list(own.whole()?, |input| Some((input.instant()?, input.whole()?)))?;
             state.log = grants.into_iter().collect();
         }
     }

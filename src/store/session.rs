@@ -99,7 +99,12 @@ impl Newcomer {
 }
 
 impl Session {
-    pub(super) fn new(common: Arc<Common>, issuer: Issuer, specs: Specs, stated_at: Instant) -> Self {
+    pub(super) fn new(
+        common: Arc<Common>,
+        issuer: Issuer,
+        specs: Specs,
+        stated_at: Instant,
+    ) -> Self {
         Self {
             common,
             id: Issuer::random().0 >> 12,
@@ -156,7 +161,9 @@ impl Session {
         };
         let firsts = [Priority::Low, Priority::Normal, Priority::High].map(first);
         let soonest = firsts.iter().flatten().map(|first| first.1).min()?;
-        let next = self.queue.shares.next(|it| firsts[it as usize].filter(|first| first.1 == soonest).map(|first| first.2))?;
+        let next = self.queue.shares.next(|it| {
+            firsts[it as usize].filter(|first| first.1 == soonest).map(|first| first.2)
+        })?;
         firsts[next as usize].map(|(ticket, due, _)| (ticket, due))
     }
 
@@ -232,7 +239,9 @@ impl Session {
     pub(super) fn admit(&mut self, newcomer: Newcomer) {
         let Newcomer { ticket, deadline, fail_fast, .. } = newcomer;
         let Some(waiter) = self.queue.get(ticket) else { return };
-        let turn = || self.predict(ticket.priority, self.queue.ahead_of(ticket, waiter.weight), waiter.cost);
+        let turn = || {
+            self.predict(ticket.priority, self.queue.ahead_of(ticket, waiter.weight), waiter.cost)
+        };
         let refusal = match fail_fast.then(turn) {
             Some(turn) if turn > deadline || turn == Instant::NEVER || !newcomer.waits() => {
                 Some(AcquireError::not_before(turn.max(self.now + Span::micros(1)), self.now))
@@ -249,14 +258,22 @@ impl Session {
     }
 
     /// When `cost` will have its turn behind our waiters `ahead`, as far as is known.
-    pub(super) fn predict(&self, priority: Priority, mut ahead: Totals<Wide>, cost: Wide) -> Instant {
+    pub(super) fn predict(
+        &self,
+        priority: Priority,
+        mut ahead: Totals<Wide>,
+        cost: Wide,
+    ) -> Instant {
         let (paced, own_turns) = (self.paced(ahead.weight), &self.turns[priority as usize]);
         let turn = match (self.active_fallback(), &self.view) {
             (Some(fallback), _) if ahead.cost.is_zero() => fallback.turn(cost, self.now),
             (Some(fallback), _) => latest(fallback, &ahead, cost, self.now),
-            (None, _) if own_turns.due(ahead.cost.plus(cost)) < Instant::NEVER => own_turns.due(ahead.cost.plus(cost)),
+            (None, _) if own_turns.due(ahead.cost.plus(cost)) < Instant::NEVER => {
+                own_turns.due(ahead.cost.plus(cost))
+            }
             (None, Some(view)) => {
-                ahead.cost = self.turns.iter().fold(ahead.cost, |left, turns| left.minus(turns.total()));
+                ahead.cost =
+                    self.turns.iter().fold(ahead.cost, |left, turns| left.minus(turns.total()));
                 view.turn(self.id, priority, ahead, cost, self.now)
             }
             (None, None) => self.now,

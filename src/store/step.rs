@@ -35,14 +35,20 @@ const KEEP_CHANGE: Span = Span(86_400_000_000);
 const MAX_SENDERS: usize = 64;
 
 /// Gives the answer, and whether its record has to be stored.
-pub(crate) fn step(stored: Option<Record>, request: &Request, clock: Instant) -> Result<(Answer, bool), Unusable> {
+pub(crate) fn step(
+    stored: Option<Record>,
+    request: &Request,
+    clock: Instant,
+) -> Result<(Answer, bool), Unusable> {
     let (known, wanted, is_new) = (request.known, &request.statement.specs, stored.is_none());
     let mut record = stored.unwrap_or_else(|| Record::new(*wanted, clock));
     if !record.specs.iter().map(|spec| spec.kind).eq(wanted.iter().map(|spec| spec.kind)) {
         return Err(Unusable::OtherAlgorithm);
     }
     let mut turns = vec![None; request.offers.len()];
-    if clock < known.expires && (is_new || record.born != known.born || record.revision < known.revision) {
+    if clock < known.expires
+        && (is_new || record.born != known.born || record.revision < known.revision)
+    {
         return Ok((Answer { status: Status::Lost, clock, turns, record }, false));
     }
     record.seen = record.seen.max(clock);
@@ -68,7 +74,8 @@ impl Record {
         let holds = is_new || (differs && statement.stated_at > self.stated_at);
         if holds {
             self.limit.set_rule(statement.specs.rule(), self.cursor);
-            (self.specs, self.fingerprint, self.stated_at) = (statement.specs, statement.fingerprint, statement.stated_at);
+            (self.specs, self.fingerprint, self.stated_at) =
+                (statement.specs, statement.fingerprint, statement.stated_at);
             if statement.is_change {
                 self.expires = self.expires.max(self.seen + KEEP_CHANGE);
             }
@@ -88,12 +95,18 @@ impl Record {
             match change {
                 Change::Settle { member, grant, actual } => {
                     let only = |tokens| Wide::only(member, tokens, 0);
-                    let grant = Grant { cost: only(grant.cost), time: grant.time, serial: only(grant.serial) };
+                    let grant = Grant {
+                        cost: only(grant.cost),
+                        time: grant.time,
+                        serial: only(grant.serial),
+                    };
                     limit.settle(&grant, only(actual), now);
                 }
                 Change::Pause(span) => limit.pause(self.seen + span, now),
                 Change::Resume => limit.resume(now),
-                Change::LowerTo { member, remaining } => limit.lower_to(Wide::only(member, remaining, u64::MAX), now),
+                Change::LowerTo { member, remaining } => {
+                    limit.lower_to(Wide::only(member, remaining, u64::MAX), now)
+                }
                 Change::Allow { serial, remaining } => limit.allow(serial, remaining, self.seen),
             }
         }
@@ -114,8 +127,11 @@ impl Record {
             self.claim(request, first, now);
         }
         for priority in Priority::HIGHEST_FIRST {
-            self.claims.retain(|claim| (claim.client, claim.priority) != (request.client, priority));
-            for (index, offer) in offers.iter().enumerate().filter(|(_, offer)| offer.priority == priority) {
+            self.claims
+                .retain(|claim| (claim.client, claim.priority) != (request.client, priority));
+            for (index, offer) in
+                offers.iter().enumerate().filter(|(_, offer)| offer.priority == priority)
+            {
                 match self.admit(offer, request.client) {
                     Ok(turn) => {
                         self.grant(offer, turn, has_waited || turn > now);
@@ -144,7 +160,9 @@ impl Record {
         let horizon = if offer.waits { self.seen + HORIZON } else { self.seen };
         let turn = self.limit.turn(offer.cost, self.cursor);
         let behind = |ahead| turn.max(self.limit.earliest(ahead, 0.0, offer.cost, self.cursor));
-        let in_all = behind(self.claims_ahead(offer, client).fold(Wide::zero(), |sum, claim| sum.plus(claim.cost)));
+        let in_all = behind(
+            self.claims_ahead(offer, client).fold(Wide::zero(), |sum, claim| sum.plus(claim.cost)),
+        );
         // It may also pass claims whose processes will not be back before there is enough for both.
         // Otherwise refunds would run over while those sleep.
         let mut ahead = Wide::zero();
@@ -163,8 +181,11 @@ impl Record {
     /// The claims that are served before the offer. For one that does not wait, that is all.
     fn claims_ahead(&self, offer: &Offer, client: u64) -> impl Iterator<Item = &Claim> {
         let is_older = move |claim: &Claim| (claim.arrival, claim.client) < (offer.arrival, client);
-        let older = self.claims.iter().filter(|claim| claim.priority == offer.priority && is_older(claim));
-        let rank = self.shares.rank(offer.priority, older.fold(offer.weight, |sum, claim| sum + claim.weight));
+        let older =
+            self.claims.iter().filter(|claim| claim.priority == offer.priority && is_older(claim));
+        let rank = self
+            .shares
+            .rank(offer.priority, older.fold(offer.weight, |sum, claim| sum + claim.weight));
         let mut weights = [0.0; 3];
         self.claims.iter().filter(move |claim| {
             weights[claim.priority as usize] += claim.weight;
@@ -190,8 +211,16 @@ impl Record {
     /// Leaves a claim for the offer at `first`, and for those next to it that share its arrival.
     fn claim(&mut self, request: &Request, first: usize, ask_at: Instant) {
         let Offer { priority, arrival, .. } = request.offers[first];
-        let is_same = |offer: &&Offer| offer.waits && (offer.priority, offer.arrival) == (priority, arrival);
-        let mut claim = Claim { client: request.client, priority, arrival, ask_at, weight: 0.0, cost: Wide::zero() };
+        let is_same =
+            |offer: &&Offer| offer.waits && (offer.priority, offer.arrival) == (priority, arrival);
+        let mut claim = Claim {
+            client: request.client,
+            priority,
+            arrival,
+            ask_at,
+            weight: 0.0,
+            cost: Wide::zero(),
+        };
         for offer in request.offers[first..].iter().take_while(is_same) {
             (claim.weight, claim.cost) = (claim.weight + offer.weight, claim.cost.plus(offer.cost));
         }
@@ -203,9 +232,15 @@ impl Record {
 
     fn as_new_at(&self) -> Instant {
         let limit = &self.limit;
-        let capacity = Wide::from_fn(|index| if index < self.specs.members { limit.rule.capacity()[index] } else { 0 });
+        let capacity = Wide::from_fn(|index| {
+            if index < self.specs.members { limit.rule.capacity()[index] } else { 0 }
+        });
         let full = limit.rule.turn(&limit.state, capacity, self.cursor).max(limit.paused_until());
-        let allowances = limit.restrictions.iter().flat_map(|it| it.allowances).map(|allowance| allowance.until);
-        allowances.chain(self.claims.iter().map(|claim| claim.ask_at)).fold(full, Instant::max).min(self.seen + LONGEST)
+        let allowances =
+            limit.restrictions.iter().flat_map(|it| it.allowances).map(|allowance| allowance.until);
+        allowances
+            .chain(self.claims.iter().map(|claim| claim.ask_at))
+            .fold(full, Instant::max)
+            .min(self.seen + LONGEST)
     }
 }

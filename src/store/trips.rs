@@ -40,17 +40,25 @@ impl Session {
             Some((_, retry_at)) if has_news || self.queue.len() > 0 => retry_at,
             Some(_) => Instant::NEVER,
             None if has_news => self.now,
-            None => Priority::HIGHEST_FIRST.map(|it| self.next_trip_for(it)).into_iter().min().expect("there are three"),
+            None => Priority::HIGHEST_FIRST
+                .map(|it| self.next_trip_for(it))
+                .into_iter()
+                .min()
+                .expect("there are three"),
         }
     }
 
     fn next_trip_for(&self, priority: Priority) -> Instant {
-        let needs_turns = !self.queue.cost_of(priority).minus(self.turns[priority as usize].total()).is_zero();
-        let claim = self.view.as_ref().and_then(|view| Some((view, view.claim(self.id, priority)?)));
+        let needs_turns =
+            !self.queue.cost_of(priority).minus(self.turns[priority as usize].total()).is_zero();
+        let claim =
+            self.view.as_ref().and_then(|view| Some((view, view.claim(self.id, priority)?)));
         match claim {
             // It is withdrawn with a delay, since a caller that retries would only renew it.
             Some((view, _)) if !needs_turns => view.received + NEWS_DELAY,
-            Some((view, claim)) if self.has_stale_claim => view.to_local(claim.ask_at).min(view.received + NEWS_DELAY),
+            Some((view, claim)) if self.has_stale_claim => {
+                view.to_local(claim.ask_at).min(view.received + NEWS_DELAY)
+            }
             Some((view, claim)) => view.to_local(claim.ask_at),
             None if needs_turns => self.paced(self.weight_of_turns()) - LEAD.times(1_000),
             None => Instant::NEVER,
@@ -68,7 +76,8 @@ impl Session {
         let deadline = self.queue.totals().first_deadline;
         // While changes are unconfirmed it keeps a timer, by which a flush finds it.
         let was_asked_for = self.trip.as_ref().is_some_and(|trip| trip.was_asked_for);
-        let unconfirmed = (!self.outbox.is_empty() || self.must_ask || was_asked_for).then(|| self.now + RETRY);
+        let unconfirmed =
+            (!self.outbox.is_empty() || self.must_ask || was_asked_for).then(|| self.now + RETRY);
         lapses.chain(turn).chain(unconfirmed).fold(deadline, Instant::min)
     }
 
@@ -80,7 +89,9 @@ impl Session {
         // While the fallback is in force, a round trip only finds out whether the store is back.
         let offers = if self.active_fallback().is_some() { Vec::new() } else { self.offers() };
         let changes = self.outbox.to_send(self.now);
-        let clock = self.view.as_ref().map_or(Instant(self.now.0 / 1_000), |view| view.clock + Span((self.now - view.received).0 / 1_000));
+        let clock = self.view.as_ref().map_or(Instant(self.now.0 / 1_000), |view| {
+            view.clock + Span((self.now - view.received).0 / 1_000)
+        });
         let request = Request {
             client: self.id,
             valid_until: clock + Span(self.common.timeout.0 / 1_000),
@@ -106,7 +117,9 @@ impl Session {
     fn offers(&self) -> Vec<(Ticket, Offer)> {
         let (mut offers, horizon) = (Vec::new(), self.now + HORIZON.times(1_000));
         let claim_weight = CLAIM_SPAN.0 as f64 * self.rule.spec(0).speed();
-        let in_store = |time: Instant| self.view.as_ref().map_or(Instant(time.0 / 1_000), |view| view.to_store(time));
+        let in_store = |time: Instant| {
+            self.view.as_ref().map_or(Instant(time.0 / 1_000), |view| view.to_store(time))
+        };
         for priority in Priority::HIGHEST_FIRST {
             let mut covered = self.turns[priority as usize].total();
             let uncovered = self.queue.iter(priority).skip_while(|(_, waiter)| {
@@ -114,7 +127,8 @@ impl Session {
                 covered = covered.minus(waiter.cost);
                 is_covered
             });
-            let (mut arrival, mut weight, mut weight_ahead) = (Instant::ORIGIN, f64::MAX, self.weight_of_turns());
+            let (mut arrival, mut weight, mut weight_ahead) =
+                (Instant::ORIGIN, f64::MAX, self.weight_of_turns());
             for (ticket, waiter) in uncovered.take(MOST_OFFERS) {
                 if self.paced(weight_ahead) > horizon {
                     break;
@@ -124,10 +138,23 @@ impl Session {
                     (arrival, weight) = (waiter.joined, waiter.weight);
                 }
                 // An admitted waiter has an alarm. The newcomers are in the order of their tickets.
-                let newcomer = || self.newcomers.binary_search_by_key(&ticket, |it| it.ticket).map(|at| self.newcomers[at]);
+                let newcomer = || {
+                    self.newcomers
+                        .binary_search_by_key(&ticket, |it| it.ticket)
+                        .map(|at| self.newcomers[at])
+                };
                 let waits = waiter.alarm > Instant::ORIGIN || newcomer().is_ok_and(|it| it.waits());
                 let cost = waiter.cost.least([LARGEST; 4]);
-                offers.push((ticket, Offer { priority, waits, arrival: in_store(arrival), weight: waiter.weight, cost }));
+                offers.push((
+                    ticket,
+                    Offer {
+                        priority,
+                        waits,
+                        arrival: in_store(arrival),
+                        weight: waiter.weight,
+                        cost,
+                    },
+                ));
             }
         }
         offers
@@ -146,7 +173,11 @@ impl Session {
         } else {
             self.outbox.confirm(trip.last_change);
             self.adopt_settings(&answer, &trip);
-            self.view = Some(Box::new(View { record: answer.record, received: self.now, clock: answer.clock }));
+            self.view = Some(Box::new(View {
+                record: answer.record,
+                received: self.now,
+                clock: answer.clock,
+            }));
         }
         if answer.status != Status::Done {
             self.must_ask = true;
@@ -163,7 +194,11 @@ impl Session {
 
     fn adopt_settings(&mut self, answer: &Answer, trip: &Trip) {
         let stored = &answer.record.specs;
-        let in_force = if *stored == self.statement.specs { self.statement.in_nanos } else { stored.in_nanos() };
+        let in_force = if *stored == self.statement.specs {
+            self.statement.in_nanos
+        } else {
+            stored.in_nanos()
+        };
         if trip.stated_at == self.statement.stated_at && in_force != self.specs {
             self.set_specs(in_force);
         }
@@ -171,21 +206,33 @@ impl Session {
 
     fn take_turns(&mut self, trip: &Trip, turns: &[Option<Instant>]) {
         let view = self.view.as_ref().expect("an answer has just come");
-        let granted = || trip.offers.iter().zip(turns).filter_map(|((_, offer), turn)| Some((offer, (*turn)?)));
-        let mut serial = granted().fold(view.record.limit.granted, |serial, (offer, _)| serial.minus(offer.cost));
+        let granted = || {
+            trip.offers.iter().zip(turns).filter_map(|((_, offer), turn)| Some((offer, (*turn)?)))
+        };
+        let mut serial = granted()
+            .fold(view.record.limit.granted, |serial, (offer, _)| serial.minus(offer.cost));
         for (offer, time) in granted() {
             serial = serial.plus(offer.cost);
             // Only a leaky bucket admits a cost that is too large to send.
             let left = offer.cost.map(|tokens| if tokens == LARGEST { u64::MAX } else { tokens });
             let left = left.least(self.rule.capacity()).greatest(offer.cost);
             let grant = Grant { cost: left, time, serial };
-            self.turns[offer.priority as usize].push(Turn { due: view.to_local(time), lapses: self.now + TURN_LIFE, grant, left });
+            self.turns[offer.priority as usize].push(Turn {
+                due: view.to_local(time),
+                lapses: self.now + TURN_LIFE,
+                grant,
+                left,
+            });
         }
     }
 
     fn admit_newcomers(&mut self, trip: &Trip, turns: &[Option<Instant>]) {
         // Those who were refused and do not wait go first, so that they take nobody else's turn.
-        let refused = trip.offers.iter().zip(turns).filter(|((_, offer), turn)| !offer.waits && turn.is_none());
+        let refused = trip
+            .offers
+            .iter()
+            .zip(turns)
+            .filter(|((_, offer), turn)| !offer.waits && turn.is_none());
         for ((ticket, _), _) in refused {
             if let Ok(at) = self.newcomers.binary_search_by_key(ticket, |it| it.ticket) {
                 self.admit(self.newcomers[at]);
@@ -194,13 +241,21 @@ impl Session {
         self.serve();
         // Where the offers were cut short and nobody had to wait, the rest have not been heard yet.
         let first_unheard = Priority::HIGHEST_FIRST.map(|priority| {
-            let mut offers = trip.offers.iter().zip(turns).filter(|((_, offer), _)| offer.priority == priority);
-            let is_cut_short = offers.clone().count() == MOST_OFFERS && offers.clone().all(|((_, offer), turn)| !offer.waits || turn.is_some());
+            let mut offers =
+                trip.offers.iter().zip(turns).filter(|((_, offer), _)| offer.priority == priority);
+            let is_cut_short = offers.clone().count() == MOST_OFFERS
+                && offers.clone().all(|((_, offer), turn)| !offer.waits || turn.is_some());
             offers.next_back().filter(|_| is_cut_short).map(|((last, _), _)| *last)
         });
-        let is_unheard = |ticket: Ticket| first_unheard.iter().flatten().any(|last| last.priority == ticket.priority && *last < ticket);
+        let is_unheard = |ticket: Ticket| {
+            first_unheard
+                .iter()
+                .flatten()
+                .any(|last| last.priority == ticket.priority && *last < ticket)
+        };
         let mut newcomers = std::mem::take(&mut self.newcomers);
-        let heard: Vec<_> = newcomers.extract_if(..trip.newcomers, |it| !is_unheard(it.ticket)).collect();
+        let heard: Vec<_> =
+            newcomers.extract_if(..trip.newcomers, |it| !is_unheard(it.ticket)).collect();
         newcomers.retain(|it| self.queue.get(it.ticket).is_some());
         self.newcomers = newcomers;
         heard.into_iter().for_each(|newcomer| self.admit(newcomer));
@@ -240,9 +295,14 @@ impl Session {
     pub(super) fn prepare_flush(&mut self) -> bool {
         if self.queue.len() == 0 {
             self.give_back_turns(Instant::NEVER);
-            self.must_ask |= self.view.as_ref().is_some_and(|view| view.record.claims.iter().any(|it| it.client == self.id));
+            self.must_ask |= self
+                .view
+                .as_ref()
+                .is_some_and(|view| view.record.claims.iter().any(|it| it.client == self.id));
         }
-        self.must_ask || !self.outbox.is_empty() || self.trip.as_ref().is_some_and(|trip| trip.was_asked_for)
+        self.must_ask
+            || !self.outbox.is_empty()
+            || self.trip.as_ref().is_some_and(|trip| trip.was_asked_for)
     }
 
     /// Whether dropping the session loses nothing that matters.
@@ -250,11 +310,13 @@ impl Session {
         let is_unused = self.queue.is_unused() && self.trip.is_none() && !self.statement.is_change;
         let has_pace = self.pace.as_ref().is_some_and(|pace| !pace.is_forgotten(now));
         let is_worth_keeping = |view: &View| {
-            let (available, capacity) = (view.record.limit.available(view.to_store(now)), self.rule.capacity());
+            let (available, capacity) =
+                (view.record.limit.available(view.to_store(now)), self.rule.capacity());
             let is_low = !capacity.minus(available).minus(available).is_zero();
             view.to_local(view.record.expires) > now && (is_low || now - view.received < IDLE)
         };
-        is_unused && !has_pace
+        is_unused
+            && !has_pace
             && self.fallback.as_ref().is_none_or(|fallback| fallback.is_fresh(now))
             && !self.view.as_deref().is_some_and(is_worth_keeping)
     }

@@ -52,7 +52,8 @@ impl Turns {
     pub(super) fn take(&mut self, cost: Wide) -> Grant<Wide> {
         let (mut missing, mut last) = (cost, None);
         for turn in &mut self.turns {
-            (turn.left, missing, last) = (turn.left.minus(missing), missing.minus(turn.left), Some(turn.grant));
+            (turn.left, missing, last) =
+                (turn.left.minus(missing), missing.minus(turn.left), Some(turn.grant));
             if missing.is_zero() {
                 break;
             }

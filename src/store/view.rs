@@ -42,7 +42,8 @@ impl View {
     }
 
     pub(super) fn to_store(&self, time: Instant) -> Instant {
-        self.record.seen + Span((time - self.received).0 / 1_000) - Span((self.received - time).0 / 1_000)
+        self.record.seen + Span((time - self.received).0 / 1_000)
+            - Span((self.received - time).0 / 1_000)
     }
 
     pub(super) fn claim(&self, client: u64, priority: Priority) -> Option<&Claim> {
@@ -53,15 +54,25 @@ impl View {
     pub(super) fn available(&self, client: u64, now: Instant) -> Wide {
         let (record, now) = (&self.record, self.to_store(now));
         let others = record.claims.iter().filter(|claim| claim.client != client);
-        let available = if record.cursor > now { Wide::zero() } else { record.limit.available(now) };
+        let available =
+            if record.cursor > now { Wide::zero() } else { record.limit.available(now) };
         others.fold(available, |left, claim| left.minus(claim.cost))
     }
 
     /// When `cost` will fit, on this process's clock, behind our own waiters `ahead` and the other
     /// processes' claims of at least this `priority`.
-    pub(super) fn turn(&self, client: u64, priority: Priority, mut ahead: Totals<Wide>, cost: Wide, now: Instant) -> Instant {
+    pub(super) fn turn(
+        &self,
+        client: u64,
+        priority: Priority,
+        mut ahead: Totals<Wide>,
+        cost: Wide,
+        now: Instant,
+    ) -> Instant {
         let Record { limit, claims, cursor, specs, .. } = &self.record;
-        for claim in claims.iter().filter(|claim| claim.client != client && claim.priority >= priority) {
+        for claim in
+            claims.iter().filter(|claim| claim.client != client && claim.priority >= priority)
+        {
             ahead.cost = ahead.cost.plus(claim.cost);
         }
         let from = self.to_store(now).max(*cursor);

@@ -116,7 +116,10 @@ impl<A: Algorithm> Handle for &Throttle<A> {
 impl<A: Algorithm> Throttle<A> {
     pub(crate) fn local(rule: A::Rule, max_waiters: usize, clock: Clock) -> Self {
         let options = Options::new(max_waiters, &clock);
-        let locked = Locked { scheduler: Scheduler::new(Limit::new(rule), options), loans: Loans::default() };
+        let locked = Locked {
+            scheduler: Scheduler::new(Limit::new(rule), options),
+            loans: Loans::default(),
+        };
         Self {
             locked: Mutex::new(locked),
             fast_path: FastPath::new(),
@@ -168,7 +171,9 @@ impl<A: Algorithm> Throttle<A> {
         if !scheduler.is_calm() || !rule::can_charge(&scheduler.limit.rule, cost) {
             return Verdict::Undecided;
         }
-        if let granted @ Verdict::Granted { .. } = self.fast_path.take_or_recall(cost, loans, scheduler, &self.clock) {
+        if let granted @ Verdict::Granted { .. } =
+            self.fast_path.take_or_recall(cost, loans, scheduler, &self.clock)
+        {
             return granted;
         }
         let (now, lag) = self.clock.quick();

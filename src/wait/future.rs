@@ -7,8 +7,8 @@ use std::task::{Context, Poll};
 
 use super::handle::{self, Handle, aside};
 use super::request::Request;
-use crate::notifier::Notifier;
 use crate::clock::Timer;
+use crate::notifier::Notifier;
 use crate::permit::Outcome;
 use crate::queue::Ticket;
 use crate::scheduler::Step;
@@ -76,14 +76,17 @@ impl<H: Handle> Acquire<H> {
 
     fn poll_in_line(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<H::Cost>> {
         let handle = self.request.handle;
-        let notifier = self.place.as_ref().map_or_else(Arc::default, |place| Arc::clone(&place.notifier));
+        let notifier =
+            self.place.as_ref().map_or_else(Arc::default, |place| Arc::clone(&place.notifier));
         let mut has_spun = false;
         loop {
             // The notifier has no waker while we look, so a task that serves itself is not woken.
             notifier.reset();
             let step = self.place.as_ref().and_then(|place| {
                 handle::with(handle, |limit| match limit.poll(place.ticket) {
-                    Step::Done(Ok(permit)) if self.renews => limit.renew(permit).map(Ok).map(Step::Done),
+                    Step::Done(Ok(permit)) if self.renews => {
+                        limit.renew(permit).map(Ok).map(Step::Done)
+                    }
                     step => Some(step),
                 })
             });

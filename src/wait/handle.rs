@@ -44,7 +44,10 @@ pub trait Sealed {}
 /// A decision that did not wait.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict<C> {
-    Granted { time: Instant, serial: C },
+    Granted {
+        time: Instant,
+        serial: C,
+    },
     /// The cost fits after this long.
     Wait(Span),
     /// Nothing was taken, and it takes a closer look to say why.
@@ -66,7 +69,9 @@ impl<C> Verdict<C> {
 #[inline(always)]
 pub(crate) fn try_quickly<H: Handle>(handle: H, cost: H::Cost) -> Option<Outcome<H::Cost>> {
     match handle.try_quickly(cost) {
-        Verdict::Granted { time, serial } => Some(Ok(handle.issuer().permit(Grant { cost, time, serial }))),
+        Verdict::Granted { time, serial } => {
+            Some(Ok(handle.issuer().permit(Grant { cost, time, serial })))
+        }
         Verdict::Wait(wait) => Some(Err(AcquireError::Unavailable { retry_after: wait.into() })),
         Verdict::Undecided => None,
     }
@@ -79,12 +84,18 @@ pub(crate) fn try_slowly<H: Handle>(handle: H, cost: H::Cost) -> Option<Outcome<
 
 /// As [`Handle::admit`], for all but a new request. A debt, a pause or a changed limit must not be
 /// lost, so it adds its key even where there is no room.
-pub(crate) fn with<H: Handle, T>(handle: H, action: impl FnOnce(&mut dyn Schedule<H::Cost>) -> T) -> T {
+pub(crate) fn with<H: Handle, T>(
+    handle: H,
+    action: impl FnOnce(&mut dyn Schedule<H::Cost>) -> T,
+) -> T {
     handle.admit(Tokens::zero(), action).expect("a cost of zero needs no room")
 }
 
 /// As [`with`], after fetching the limit's state if that is in a store.
-pub(crate) fn look<H: Handle, T>(handle: H, action: impl FnOnce(&mut dyn Schedule<H::Cost>) -> T) -> T {
+pub(crate) fn look<H: Handle, T>(
+    handle: H,
+    action: impl FnOnce(&mut dyn Schedule<H::Cost>) -> T,
+) -> T {
     #[cfg(feature = "_store")]
     if handle.link().is_some() {
         let notifier = std::sync::Arc::default();

@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::handle::{self, Handle};
 use crate::algorithm::spec::Setting;
-use crate::scheduler::Control;
 use crate::cost::Tokens;
+use crate::scheduler::Control;
 use crate::{ConfigError, IntoRate, Rate};
 
 /// One limit of a tuple, from [`Throttle::member`](crate::Throttle::member) or
@@ -42,7 +42,10 @@ impl<H: Handle> Member<H> {
 
     /// [`Throttle::lower_to`](crate::Throttle::lower_to) for this limit alone.
     pub fn lower_to(&self, remaining: u64) {
-        handle::control(self.handle, Control::LowerTo(Tokens::only(self.index, remaining, u64::MAX)));
+        handle::control(
+            self.handle,
+            Control::LowerTo(Tokens::only(self.index, remaining, u64::MAX)),
+        );
     }
 
     /// [`Throttle::rate`](crate::Throttle::rate) for this limit alone.

@@ -8,8 +8,8 @@ use super::handle::{self, Handle, aside};
 use crate::notifier::Notifier;
 use crate::permit::Outcome;
 use crate::scheduler::{Ask, Step};
-use crate::{AcquireError, Permit, Priority};
 use crate::time::Span;
+use crate::{AcquireError, Permit, Priority};
 
 /// A request with options, from [`Throttle::request`](crate::Throttle::request) or
 /// [`Keyed::request`](crate::Keyed::request).
@@ -126,7 +126,8 @@ impl<H: Handle> Request<H> {
 /// Grants `cost` if it fits and nobody is in line. It waits only for a store's answer.
 #[inline(always)]
 pub(crate) fn try_acquire<H: Handle>(handle: H, cost: H::Cost) -> Outcome<H::Cost> {
-    let ask_store = move || Request::new(handle, cost).timeout(Duration::ZERO).fail_fast().wait_in_line();
+    let ask_store =
+        move || Request::new(handle, cost).timeout(Duration::ZERO).fail_fast().wait_in_line();
     match handle::try_quickly(handle, cost) {
         Some(outcome) => outcome,
         None => aside(move || handle::try_slowly(handle, cost).unwrap_or_else(ask_store)),

@@ -54,7 +54,8 @@ impl Drop for Process {
     }
 }
 
-/// nginx with `limit_req`. It admits `burst + 1` at once, and answers 429 with `Retry-After: 1`.
+/// nginx with `limit_req`. It admits `burst + 1` at once, and then answers a bare 429. Under
+/// `/polite` it adds `Retry-After: 1`.
 pub struct Nginx {
     pub url: String,
     _process: Process,
@@ -75,9 +76,9 @@ impl Nginx {
                 server {{
                     listen 127.0.0.1:{port};
                     limit_req_status 429;
-                    add_header Retry-After 1 always;
                     # `return` would answer before the limit is applied.
                     location / {{ limit_req zone=all burst={burst} nodelay; empty_gif; }}
+                    location /polite {{ limit_req zone=all burst={burst} nodelay; empty_gif; add_header Retry-After 1 always; }}
                 }}
             }}"
         );
@@ -110,6 +111,23 @@ impl Redis {
         server
     }
 
+    /// A Sentinel that watches nothing.
+    pub fn sentinel() -> Self {
+        let mut server = Self::start();
+        fs::write(server.folder.path().join("sentinel.conf"), "").unwrap();
+        server.options = vec!["sentinel.conf".into(), "--sentinel".into()];
+        server.restart();
+        server
+    }
+
+    /// Stops the process where it is, or lets it go on.
+    #[cfg(unix)]
+    pub fn freeze(&self, is_frozen: bool) {
+        use nix::sys::signal::{Signal, kill};
+        let pid = nix::unistd::Pid::from_raw(self.process.as_ref().unwrap().0.id() as i32);
+        kill(pid, if is_frozen { Signal::SIGSTOP } else { Signal::SIGCONT }).unwrap();
+    }
+
     /// Three masters that share the slots.
     pub fn cluster() -> [Self; 3] {
         let buses = [(); 3].map(|()| free_port().to_string());
@@ -137,8 +155,8 @@ impl Redis {
         self.kill();
         let mut command =
             Command::new(env::var_os("PENSTOCK_REDIS_SERVER").unwrap_or("redis-server".into()));
-        command.args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--save", ""]);
         command.args(&self.options).current_dir(self.folder.path());
+        command.args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--save", ""]);
         self.process = Some(Process::listening(command, self.port));
     }
 

@@ -18,15 +18,28 @@ const JITTER: f64 = 0.1;
 /// All times are seconds, and all rates calls per second.
 #[derive(Clone, Copy, Debug)]
 pub enum Upstream {
-    Bucket { rate: f64, burst: f64 },
-    Fixed { count: f64, period: f64 },
-    Sliding { count: f64, period: f64 },
+    Bucket {
+        rate: f64,
+        burst: f64,
+    },
+    Fixed {
+        count: f64,
+        period: f64,
+    },
+    Sliding {
+        count: f64,
+        period: f64,
+    },
     /// A bucket that falls to a quarter after a third of the run, and rises eightfold after two.
-    Changing { rate: f64 },
+    Changing {
+        rate: f64,
+    },
     /// No limit, but one answer in 1,000 is a 429.
     Stray,
     /// A bucket that refuses everything from minute 10 to minute 20.
-    Outage { rate: f64 },
+    Outage {
+        rate: f64,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -58,8 +71,13 @@ pub struct Penstock {
 impl Penstock {
     /// With a burst of a tenth of a second.
     pub fn boxed(rate: f64) -> Box<dyn Client> {
-        let (clock, bucket) = (ManualClock::new(), Bucket::new((rate / 10.0).ceil() as u64, rate).unwrap());
-        Box::new(Self { bucket: Throttle::builder(bucket).clock(clock.clone()).build(), clock, permits: HashMap::new() })
+        let (clock, bucket) =
+            (ManualClock::new(), Bucket::new((rate / 10.0).ceil() as u64, rate).unwrap());
+        Box::new(Self {
+            bucket: Throttle::builder(bucket).clock(clock.clone()).build(),
+            clock,
+            permits: HashMap::new(),
+        })
     }
 
     fn at(&self, now: f64) -> &TokenBucket {
@@ -70,14 +88,18 @@ impl Penstock {
 
 impl Client for Penstock {
     fn try_call(&mut self, call: u64, now: f64) -> Result<(), f64> {
-        let permit = self.at(now).try_acquire(1).map_err(|error| error.retry_after().unwrap().as_secs_f64())?;
+        let permit = self
+            .at(now)
+            .try_acquire(1)
+            .map_err(|error| error.retry_after().unwrap().as_secs_f64())?;
         self.permits.insert(call, permit);
         Ok(())
     }
 
     fn answer(&mut self, call: u64, is_accepted: bool, now: f64) {
         let permit = self.permits.remove(&call).unwrap();
-        self.at(now).report(permit, if is_accepted { Feedback::accepted() } else { Feedback::throttled() });
+        self.at(now)
+            .report(permit, if is_accepted { Feedback::accepted() } else { Feedback::throttled() });
     }
 
     fn rate(&self) -> f64 {
@@ -101,7 +123,8 @@ impl Outcome {
 
     /// The smallest client's calls, over an even share.
     pub fn least_share(&self, clients: usize) -> f64 {
-        let calls = (0..clients).map(|client| self.accepted.iter().filter(|call| call.1 == client).count());
+        let calls =
+            (0..clients).map(|client| self.accepted.iter().filter(|call| call.1 == client).count());
         (calls.min().unwrap() * clients) as f64 / self.accepted.len() as f64
     }
 }
@@ -110,26 +133,37 @@ impl Scenario {
     /// One client with 32 callers, or as many as it takes to reach the limit, that is told ten times
     /// the limit. It runs for 10,000 calls, five minutes and 60 windows at least.
     pub fn of(upstream: Upstream) -> Self {
-        let mut scenario = Self { upstream, clients: 1, callers: 32, told: 100.0, seconds: 1_800.0, seed: 1 };
+        let mut scenario =
+            Self { upstream, clients: 1, callers: 32, told: 100.0, seconds: 1_800.0, seed: 1 };
         let rate = scenario.limit_at(0.0);
         let period = match upstream {
             Upstream::Fixed { period, .. } | Upstream::Sliding { period, .. } => period,
             Upstream::Stray => return scenario,
-            Upstream::Outage { .. } => return Self { told: 10.0 * rate, seconds: 1_860.0, ..scenario },
+            Upstream::Outage { .. } => {
+                return Self { told: 10.0 * rate, seconds: 1_860.0, ..scenario };
+            }
             Upstream::Changing { .. } => 15.0,
             Upstream::Bucket { .. } => 0.0,
         };
         scenario.callers = scenario.callers.max((2.0 * rate * ANSWER) as usize);
         let least = if rate > 2_000.0 { 60.0 } else { 300.0 };
-        Self { told: 10.0 * rate, seconds: (10_000.0 / rate).max(60.0 * period).max(least), ..scenario }
+        Self {
+            told: 10.0 * rate,
+            seconds: (10_000.0 / rate).max(60.0 * period).max(least),
+            ..scenario
+        }
     }
 
     pub fn limit_at(&self, time: f64) -> f64 {
         match self.upstream {
             Upstream::Outage { .. } if (600.0..1_200.0).contains(&time) => 0.0,
             Upstream::Bucket { rate, .. } | Upstream::Outage { rate } => rate,
-            Upstream::Fixed { count, period } | Upstream::Sliding { count, period } => count / period,
-            Upstream::Changing { rate } => rate * [1.0, 0.25, 2.0][((3.0 * time / self.seconds) as usize).min(2)],
+            Upstream::Fixed { count, period } | Upstream::Sliding { count, period } => {
+                count / period
+            }
+            Upstream::Changing { rate } => {
+                rate * [1.0, 0.25, 2.0][((3.0 * time / self.seconds) as usize).min(2)]
+            }
             Upstream::Stray => self.told,
         }
     }
@@ -139,7 +173,9 @@ impl Scenario {
     pub fn share_used(&self, outcome: &Outcome) -> f64 {
         let from = if matches!(self.upstream, Upstream::Outage { .. }) { 1_800.0 } else { 0.0 };
         let step = (self.seconds - from) / 300.0;
-        let quota: f64 = (0..300).map(|index| step * self.limit_at(from + (f64::from(index) + 0.5) * step)).sum();
+        let quota: f64 = (0..300)
+            .map(|index| step * self.limit_at(from + (f64::from(index) + 0.5) * step))
+            .sum();
         outcome.accepted.iter().filter(|call| call.0 >= from).count() as f64 / quota
     }
 
@@ -152,13 +188,19 @@ impl Scenario {
         }
         let nanos = |seconds: f64| (seconds * 1e9).ceil() as u64;
         let mut random = fastrand::Rng::with_seed(self.seed);
-        let mut clients: Vec<_> = (0..self.clients).map(|_| (new_client(self.told), self.callers, 0)).collect();
-        let mut events: BinaryHeap<_> = (0..self.clients).map(|client| Reverse((0, client, Event::Ask))).collect();
+        let mut clients: Vec<_> =
+            (0..self.clients).map(|_| (new_client(self.told), self.callers, 0)).collect();
+        let mut events: BinaryHeap<_> =
+            (0..self.clients).map(|client| Reverse((0, client, Event::Ask))).collect();
         let (mut meter, mut outcome, mut calls) = (Meter::default(), Outcome::default(), 0);
-        while let Some(Reverse((time, index, event))) = events.pop().filter(|event| event.0.0 < nanos(self.seconds)) {
+        while let Some(Reverse((time, index, event))) =
+            events.pop().filter(|event| event.0.0 < nanos(self.seconds))
+        {
             let (now, (client, idle, next_ask)) = (time as f64 / 1e9, &mut clients[index]);
-            let is_accepted = matches!(event, Event::Arrive(_)) && meter.admit(self, now, random.u32(..1_000) == 0);
-            let mut one_way = || time + nanos(ANSWER / 2.0 * (1.0 + JITTER * (2.0 * random.f64() - 1.0)));
+            let is_accepted = matches!(event, Event::Arrive(_))
+                && meter.admit(self, now, random.u32(..1_000) == 0);
+            let mut one_way =
+                || time + nanos(ANSWER / 2.0 * (1.0 + JITTER * (2.0 * random.f64() - 1.0)));
             match event {
                 Event::Ask if time != *next_ask => continue,
                 Event::Ask => {}
@@ -207,7 +249,10 @@ impl Meter {
             Upstream::Stray => return !is_stray,
             Upstream::Bucket { burst, .. } => (drained, burst),
             Upstream::Changing { .. } | Upstream::Outage { .. } => (drained, rate),
-            Upstream::Fixed { count, period } => (if window(now, period) == window(checked, period) { self.level } else { 0.0 }, count),
+            Upstream::Fixed { count, period } => (
+                if window(now, period) == window(checked, period) { self.level } else { 0.0 },
+                count,
+            ),
             Upstream::Sliding { count, period } => {
                 while self.log.pop_front_if(|time| *time <= now - period).is_some() {}
                 let fits = (self.log.len() as f64) < count;
@@ -224,21 +269,63 @@ impl Meter {
 /// Each scenario with its name, the least share of the quota to use, and the most to be refused.
 pub fn scenarios() -> Vec<(String, Scenario, f64, f64)> {
     let mut all = Vec::new();
-    for (name, rate, small) in [("10/min", 1.0 / 6.0, 2.0), ("5/s", 5.0, 2.0), ("100/s", 100.0, 3.0), ("500/s", 500.0, 10.0), ("10,000/s", 1e4, 100.0)] {
+    for (name, rate, small) in [
+        ("10/min", 1.0 / 6.0, 2.0),
+        ("5/s", 5.0, 2.0),
+        ("100/s", 100.0, 3.0),
+        ("500/s", 500.0, 10.0),
+        ("10,000/s", 1e4, 100.0),
+    ] {
         for burst in [small, (rate * 10.0_f64).clamp(10.0, 10_000.0)] {
-            all.push((format!("bucket, {name}, burst {burst}"), Scenario::of(Upstream::Bucket { rate, burst }), 0.95, 0.01));
+            all.push((
+                format!("bucket, {name}, burst {burst}"),
+                Scenario::of(Upstream::Bucket { rate, burst }),
+                0.95,
+                0.01,
+            ));
         }
     }
-    for (count, period) in [(10.0, 1.0), (100.0, 1.0), (500.0, 1.0), (100.0, 10.0), (1_000.0, 10.0), (30.0, 60.0), (200.0, 60.0), (600.0, 60.0), (3_000.0, 60.0)] {
-        all.push((format!("fixed window, {count}/{period}s"), Scenario::of(Upstream::Fixed { count, period }), 0.9, 0.03));
-        all.push((format!("sliding window, {count}/{period}s"), Scenario::of(Upstream::Sliding { count, period }), 0.9, 0.03));
+    for (count, period) in [
+        (10.0, 1.0),
+        (100.0, 1.0),
+        (500.0, 1.0),
+        (100.0, 10.0),
+        (1_000.0, 10.0),
+        (30.0, 60.0),
+        (200.0, 60.0),
+        (600.0, 60.0),
+        (3_000.0, 60.0),
+    ] {
+        all.push((
+            format!("fixed window, {count}/{period}s"),
+            Scenario::of(Upstream::Fixed { count, period }),
+            0.9,
+            0.03,
+        ));
+        all.push((
+            format!("sliding window, {count}/{period}s"),
+            Scenario::of(Upstream::Sliding { count, period }),
+            0.9,
+            0.03,
+        ));
     }
-    let four = Scenario { clients: 4, ..Scenario::of(Upstream::Bucket { rate: 100.0, burst: 20.0 }) };
+    let four =
+        Scenario { clients: 4, ..Scenario::of(Upstream::Bucket { rate: 100.0, burst: 20.0 }) };
     all.extend([
-        ("100/s, then 25/s, then 200/s".into(), Scenario::of(Upstream::Changing { rate: 100.0 }), 0.9, 0.03),
+        (
+            "100/s, then 25/s, then 200/s".into(),
+            Scenario::of(Upstream::Changing { rate: 100.0 }),
+            0.9,
+            0.03,
+        ),
         ("four clients on 100/s".into(), Scenario { seconds: 1_200.0, ..four }, 0.95, 0.02),
         ("one stray 429 in 1,000".into(), Scenario::of(Upstream::Stray), 0.9, 1.0),
-        ("100/s, after ten minutes of 429s".into(), Scenario::of(Upstream::Outage { rate: 100.0 }), 0.9, 1.0),
+        (
+            "100/s, after ten minutes of 429s".into(),
+            Scenario::of(Upstream::Outage { rate: 100.0 }),
+            0.9,
+            1.0,
+        ),
     ]);
     all
 }

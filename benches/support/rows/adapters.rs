@@ -15,8 +15,8 @@ use tokio::runtime::{Builder, Runtime};
 use tower::{Layer, Service, ServiceExt};
 
 use super::servers::Nginx;
-use super::{AMPLE, ready};
-use crate::support::peers::nonzero;
+use super::{AMPLE, SCANT, ready};
+use crate::support::peers::{Limit, nonzero};
 use crate::support::{Row, ok};
 
 fn runtime() -> Runtime {
@@ -95,6 +95,66 @@ fn reqwest() -> Row {
         .baseline()
 }
 
+fn ureq_with_tuple() -> Row {
+    let config = || ureq::Agent::config_builder().proxy(None);
+    let limit = || {
+        penstock::ureq::RateLimit::new(penstock::Throttle::from((AMPLE.bucket(), AMPLE.bucket())))
+            .cost([1, 9])
+    };
+    let get = |(server, agent): &(Nginx, ureq::Agent), _| {
+        let mut response = agent.get(&server.url).call().unwrap();
+        penstock::ureq::Charge::of(response.extensions())
+            .into_iter()
+            .for_each(|charge| charge.settle([1, 3]));
+        ok(response.body_mut().read_to_vec())
+    };
+    Row::new("adapters", "ureq, a tuple that is settled", 1)
+        .with("penstock", move || (nginx(), config().middleware(limit()).build().new_agent()), get)
+        .with("no middleware", move || (nginx(), config().build().new_agent()), get)
+        .baseline()
+}
+
+/// A server's layer with a limit for each of 1,000 peer addresses.
+fn reject(name: &str, limit: Limit) -> Row {
+    use axum::{body::Body, http::Request, http::Response, http::request::Parts};
+    use std::net::SocketAddr;
+
+    fn ask(service: &mut impl Service<Request<Body>, Response = Response<Body>>, n: u64) -> bool {
+        let mut request = Request::new(Body::empty());
+        request.extensions_mut().insert(SocketAddr::from((((n % 1_000) as u32).to_be_bytes(), 80)));
+        ready(service.ready()).is_ok()
+            && ready(service.call(request)).is_ok_and(|it| it.status() == 200)
+    }
+    let hello = || {
+        tower::service_fn(|_: Request<Body>| {
+            std::future::ready(Ok::<_, Infallible>(Response::new(Body::empty())))
+        })
+    };
+    let address = |request: &Parts| request.extensions.get::<SocketAddr>().map(SocketAddr::ip);
+    let theirs = move || {
+        let mut config = tower_governor::governor::GovernorConfigBuilder::default();
+        let config = config
+            .period(limit.quota().replenish_interval())
+            .burst_size(limit.capacity as u32)
+            .finish();
+        tower_governor::GovernorLayer::<_, _, Body>::new(config.unwrap())
+    };
+    let ours = move || penstock::tower::RejectLayer::per_key(Keyed::from(limit.bucket()), address);
+    Row::new("adapters", name, 1)
+        .with_workers(
+            "penstock",
+            ours,
+            move |layer| layer.layer(hello()),
+            |_, service, n| ask(service, n),
+        )
+        .with_workers(
+            "tower_governor",
+            theirs,
+            move |layer| layer.layer(hello()),
+            |_, service, n| ask(service, n),
+        )
+}
+
 pub fn rows() -> Vec<Row> {
     vec![
         stream("io, write of 4 bytes", io::sink, |sink| ok(Write::write(sink, black_box(&[0; 4])))),
@@ -107,7 +167,10 @@ pub fn rows() -> Vec<Row> {
             ok(ready(AsyncWriteExt::write(sink, black_box(&[0; 4]))))
         }),
         tower(),
+        reject("RejectLayer, admitted", AMPLE),
+        reject("RejectLayer, refused", SCANT),
         ureq(),
+        ureq_with_tuple(),
         reqwest(),
     ]
 }

@@ -1,7 +1,9 @@
 //! `TokenBucket`, call by call.
 
 use std::hint::black_box;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use penstock::{Feedback, TokenBucket};
 
 use super::{AMPLE, DRAINING, SCANT};
 use crate::support::peers::{Limit, nonzero};
@@ -37,6 +39,11 @@ fn try_acquire(
             "leaky-bucket",
             move || limit.leaky_bucket(),
             move |limiter, n| limiter.try_acquire(cost(n) as usize),
+        )
+        .with(
+            "throttle-net",
+            move || limit.throttle_net(),
+            move |it, n| it.try_acquire_with_cost(cost(n) as u32),
         )
         .with("mutex", move || limit.mutex(), move |bucket, n| ok(bucket.try_acquire(cost(n))))
 }
@@ -74,6 +81,7 @@ pub fn rows() -> Vec<Row> {
     rows.extend([1, 2, 8, 64].map(|threads| try_acquire("refused, 1/h", threads, SCANT, one)));
     rows.extend([
         with_clock(try_acquire("saturated, 1k/s", 1, Limit::new(10, 1e3), one)),
+        try_acquire("saturated, 1k/s", 2, Limit::new(10, 1e3), one),
         with_clock(try_acquire("saturated, 1M/s", 1, Limit::new(1_000, 1e6), one)),
         try_acquire("saturated, 1M/s", 8, Limit::new(1_000, 1e6), one),
         try_acquire("near empty, 20M/s", 1, Limit::new(100, 2e7), one),
@@ -98,6 +106,31 @@ pub fn rows() -> Vec<Row> {
             .with("penstock", || AMPLE.penstock(), |bucket, _| ok(bucket.acquire(1, None)))
             .with("governor", || AMPLE.governor(), |limiter, _| ok(limiter.check())),
     ));
+    let reported = |feedback: Feedback| {
+        move |bucket: &TokenBucket, _| {
+            bucket.try_acquire(2).map(|permit| bucket.report(permit, black_box(feedback))).is_ok()
+        }
+    };
+    let count = Feedback::accepted().cost(1).remaining(1 << 40, Duration::from_secs(60));
+    for (name, feedback) in
+        [("report, accepted", Feedback::accepted()), ("report, a cost and a count", count)]
+    {
+        rows.push(beside_try(tokens_there(name).with(
+            "penstock",
+            || AMPLE.penstock(),
+            reported(feedback),
+        )));
+    }
+    let paced = || {
+        let bucket = Limit::new(1_000, 1e4).penstock();
+        bucket.report(bucket.try_acquire(1).unwrap(), Feedback::throttled());
+        bucket
+    };
+    rows.push(with_clock(tokens_there("saturated, a pace in force").with(
+        "penstock",
+        paced,
+        |bucket, _| ok(bucket.try_acquire(1)),
+    )));
     #[cfg(feature = "tokio")]
     rows.push(beside_try(
         tokens_there("acquire_async, tokens there")

@@ -1,4 +1,4 @@
-//! `Keyed` buckets, beside governor's keyed limiter.
+//! `Keyed` buckets, beside the peers' keyed limiters.
 
 use std::hash::Hash;
 use std::sync::{Arc, LazyLock};
@@ -41,12 +41,35 @@ fn row<K: Clone + Hash + Eq + Send + Sync + 'static>(
         (0..keys).for_each(|index| assert!(keyed.check_key(&key(index)).is_ok()));
         (keyed, theirs.to_vec())
     };
+    let (for_quota, for_net) = (Arc::clone(&picks), Arc::clone(&picks));
+    let quota = move || {
+        let policy = quota::QuotaPolicy::new().set_capacity(limit.capacity as f64);
+        let pool = quota::QuotaPool::<K>::with_key_type(
+            policy.set_refill_rate(quota::RefillRate::per_sec(limit.per_second)),
+            limit.capacity,
+        );
+        (0..keys).for_each(|index| _ = pool.check(&key(index), 1));
+        (pool, for_quota.to_vec())
+    };
+    let throttle_net = move || {
+        let (amount, period) = limit.per_period();
+        let keyed = throttle_net::PerKey::<K>::builder()
+            .rate(amount, period)
+            .burst(limit.capacity as u32)
+            .build();
+        (0..keys).for_each(|index| _ = keyed.try_acquire(&key(index)));
+        (keyed, for_net.to_vec())
+    };
     let row = Row::new("keyed", name, threads)
         .with("penstock", penstock, |(keyed, picks), n| {
             ok(keyed.try_acquire(&picks[n as usize % PICKS], 1))
         })
         .with("governor", governor, |(keyed, picks), n| {
             ok(keyed.check_key(&picks[n as usize % PICKS]))
+        })
+        .with("quota", quota, |(pool, picks), n| ok(pool.consume(&picks[n as usize % PICKS], 1)))
+        .with("throttle-net", throttle_net, |(keyed, picks), n| {
+            keyed.try_acquire(&picks[n as usize % PICKS])
         });
     if threads > 1 {
         return row;
@@ -88,6 +111,14 @@ pub fn rows() -> Vec<Row> {
             }
         }
     }
+    rows.push(row(
+        "1,000 u64 keys, saturated".into(),
+        1,
+        Limit::new(10, 100.0),
+        1_000,
+        |index| index,
+        1,
+    ));
     for threads in [1, 8, 64] {
         rows.push(row(
             "50,000 skewed keys, 100/s".into(),

@@ -5,8 +5,8 @@ mod adapters;
 mod algorithms;
 mod bucket;
 mod keyed;
-#[cfg(feature = "redis")]
-mod redis;
+#[cfg(all(feature = "redis", feature = "sqlite", feature = "tokio"))]
+mod stores;
 
 #[path = "../../../tests/support/servers.rs"]
 pub mod servers;
@@ -30,8 +30,8 @@ pub fn all() -> Vec<Row> {
     rows.extend(keyed::rows());
     #[cfg(all(feature = "reqwest", feature = "tower", feature = "ureq"))]
     rows.extend(adapters::rows());
-    #[cfg(feature = "redis")]
-    rows.extend(redis::rows());
+    #[cfg(all(feature = "redis", feature = "sqlite", feature = "tokio"))]
+    rows.extend(stores::rows());
     rows
 }
 

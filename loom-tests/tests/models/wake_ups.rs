@@ -71,3 +71,39 @@ fn close_wakes_a_task() {
         assert_eq!(waiter.join().unwrap(), Err(AcquireError::Closed));
     });
 }
+
+#[test]
+fn waiter_behind_an_unpolled_future_is_woken_when_its_turn_moves_up() {
+    model(|| {
+        let (bucket, clock) = empty(30);
+        let _unpolled = in_line(bucket.acquire_async(1, None));
+        let large = in_line(bucket.acquire_async(30, None));
+        let waiter = spawn(&bucket, |bucket| bucket.acquire(1, None));
+        drop(large);
+        clock.advance(2 * SECOND);
+        waiter.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn waiter_expects_an_unpolled_future_to_time_out() {
+    model(|| {
+        let (bucket, clock) = empty(30);
+        let _unpolled = in_line(bucket.acquire_async(30, SECOND));
+        let waiter = spawn(&bucket, |bucket| bucket.acquire(1, None));
+        clock.advance(SECOND);
+        waiter.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn new_head_is_woken_however_little_it_has_moved_up() {
+    model(|| {
+        let (bucket, clock) = empty(30);
+        let head = in_line(bucket.acquire_async(1, None));
+        let waiter = spawn(&bucket, |bucket| bucket.acquire(30, None));
+        drop(head);
+        clock.advance(30 * SECOND);
+        waiter.join().unwrap().unwrap();
+    });
+}

@@ -135,12 +135,16 @@ impl<A: Algorithm> RateLimit<A> {
             }
             Scope::PerHost(hosts) => {
                 hosts.report(&asked, permit, feedback);
-                if let Some(other) = feedback.pause().map(|_| answered()).filter(|host| *host != asked) {
+                if let Some(other) =
+                    feedback.pause().map(|_| answered()).filter(|host| *host != asked)
+                {
                     (feedback.is_throttled, feedback.cost) = (false, None);
                     hosts.report(&other, issuer.permit(grant), feedback);
                 }
                 let hosts = Arc::clone(hosts);
-                Charge::new(unsettled.map(|permit| move |actual| hosts.settle(&asked, permit, actual)))
+                Charge::new(
+                    unsettled.map(|permit| move |actual| hosts.settle(&asked, permit, actual)),
+                )
             }
         }
     }

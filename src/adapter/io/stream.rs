@@ -125,7 +125,10 @@ impl<T, A: Algorithm<Cost = u64>> Throttled<T, A> {
 
     /// Passes on a grant or an error. `None` means that the capacity shrank: ask again for less.
     #[inline(always)]
-    pub(super) fn granted(&mut self, outcome: Result<Permit, AcquireError>) -> Option<io::Result<Permit>> {
+    pub(super) fn granted(
+        &mut self,
+        outcome: Result<Permit, AcquireError>,
+    ) -> Option<io::Result<Permit>> {
         if let Err(AcquireError::ExceedsCapacity { .. }) = outcome {
             self.capacity = 0;
             return None;
@@ -136,10 +139,10 @@ impl<T, A: Algorithm<Cost = u64>> Throttled<T, A> {
     /// Blocks until it has paid for a piece of `len` bytes.
     #[inline(always)]
     fn pay(&mut self, len: usize, direction: Direction) -> io::Result<Permit> {
-        if let Some(permit) = self.pay_at_once(len) {
-            return Ok(permit);
-        }
         loop {
+            if let Some(permit) = self.pay_at_once(len) {
+                return Ok(permit);
+            }
             let cost = self.piece_to_wait_for(len, direction) as u64;
             if let Some(result) = self.granted(self.throttle.acquire(cost, None)) {
                 return result;
@@ -156,7 +159,12 @@ impl<T, A: Algorithm<Cost = u64>> Throttled<T, A> {
 
     /// Settles a write of `piece` bytes. It has no `result` if it is pending.
     #[inline(always)]
-    pub(super) fn settle_write(&mut self, permit: Permit, piece: usize, result: Option<&io::Result<usize>>) {
+    pub(super) fn settle_write(
+        &mut self,
+        permit: Permit,
+        piece: usize,
+        result: Option<&io::Result<usize>>,
+    ) {
         let written = match result {
             Some(&Ok(written)) => {
                 (self.last_write_was_short, self.retry_len) = (written < piece, 0);

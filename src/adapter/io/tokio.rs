@@ -8,23 +8,30 @@ use ::tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::stream::{Direction, Throttled};
 use crate::Permit;
-use crate::wait::handle;
 use crate::algorithm::Algorithm;
+use crate::wait::handle;
 
 impl<T, A: Algorithm<Cost = u64>> Throttled<T, A> {
     /// Pays for a piece of `len` bytes. If the wait began with a longer buffer, it pays for more.
     #[inline(always)]
-    fn poll_pay(&mut self, cx: &mut Context<'_>, direction: Direction, len: usize) -> Poll<io::Result<Permit>> {
+    fn poll_pay(
+        &mut self,
+        cx: &mut Context<'_>,
+        direction: Direction,
+        len: usize,
+    ) -> Poll<io::Result<Permit>> {
         if !self.waits[direction as usize].is_in_line()
             && let Some(permit) = self.pay_at_once(len)
         {
             return Poll::Ready(Ok(permit));
         }
-        handle::aside(|| loop {
-            let cost = self.piece_to_wait_for(len, direction) as u64;
-            let outcome = ready!(self.waits[direction as usize].poll(cx, &self.throttle, cost));
-            if let Some(result) = self.granted(outcome) {
-                return Poll::Ready(result);
+        handle::aside(|| {
+            loop {
+                let cost = self.piece_to_wait_for(len, direction) as u64;
+                let outcome = ready!(self.waits[direction as usize].poll(cx, &self.throttle, cost));
+                if let Some(result) = self.granted(outcome) {
+                    return Poll::Ready(result);
+                }
             }
         })
     }

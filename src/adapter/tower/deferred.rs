@@ -44,7 +44,11 @@ impl Wake for Wakers {
 }
 
 impl Wakers {
-    fn poll_ready<S: Service<R>, R>(self: &Arc<Self>, service: &mut S, waker: &Waker) -> Poll<Result<(), S::Error>> {
+    fn poll_ready<S: Service<R>, R>(
+        self: &Arc<Self>,
+        service: &mut S,
+        waker: &Waker,
+    ) -> Poll<Result<(), S::Error>> {
         let mut wakers = self.0.lock();
         if !wakers.iter().any(|known| known.will_wake(waker)) {
             wakers.push(waker.clone());
@@ -137,7 +141,9 @@ pin_project! {
     }
 }
 
-impl<S: Service<R, Error: Into<BoxError>>, R, A: Algorithm<Cost = u64>> Future for ResponseFuture<S, R, A> {
+impl<S: Service<R, Error: Into<BoxError>>, R, A: Algorithm<Cost = u64>> Future
+    for ResponseFuture<S, R, A>
+{
     type Output = Result<S::Response, BoxError>;
 
     #[inline]

@@ -91,7 +91,9 @@ trait Target: Send + Sync + Sized + 'static {
         let refund = |target: Self, permit| -> Refund {
             Box::new(move || handle::settle(target.handle(), permit, Tokens::zero()))
         };
-        match handle::try_quickly(self.handle(), cost).or_else(|| handle::try_slowly(self.handle(), cost)) {
+        match handle::try_quickly(self.handle(), cost)
+            .or_else(|| handle::try_slowly(self.handle(), cost))
+        {
             Some(outcome) => Admission::Decided(outcome.map(|permit| refund(self, permit))),
             None => Admission::Pending(Box::pin(async move {
                 let request = crate::Request::new(self.handle(), cost);
@@ -176,10 +178,14 @@ where
         let admission = Arc::clone(&self.layer.0).admit(&parts);
         let request = Request::from_parts(parts, body);
         match admission {
-            Admission::Decided(Ok(refund)) => {
-                RejectFuture { called: Some(self.inner.call(request)), admitted: Some(Ok(refund)), asking: None }
+            Admission::Decided(Ok(refund)) => RejectFuture {
+                called: Some(self.inner.call(request)),
+                admitted: Some(Ok(refund)),
+                asking: None,
+            },
+            Admission::Decided(refused) => {
+                RejectFuture { called: None, admitted: Some(refused), asking: None }
             }
-            Admission::Decided(refused) => RejectFuture { called: None, admitted: Some(refused), asking: None },
             Admission::Pending(asking) => {
                 // The future takes the service that is ready, and leaves a clone.
                 let clone = self.inner.clone();
@@ -220,7 +226,8 @@ impl<S: Service<R, Response = Response<Out>>, R, Out: Default> Future for Reject
         if let Some(Err(error)) = this.admitted {
             return Poll::Ready(Ok(rejection(error)));
         }
-        let response = ready!(this.called.as_pin_mut().expect("it is called once admitted").poll(cx))?;
+        let response =
+            ready!(this.called.as_pin_mut().expect("it is called once admitted").poll(cx))?;
         if let Some(Ok(refund)) = this.admitted.take()
             && response.extensions().get::<Rejected>().is_some()
         {
@@ -242,7 +249,10 @@ fn rejection<Out: Default>(error: &AcquireError) -> Response<Out> {
         *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
         let headers = response.headers_mut();
         headers.insert(RETRY_AFTER, seconds.into());
-        headers.insert(const { HeaderName::from_static("ratelimit") }, field.expect("it is plain ASCII"));
+        headers.insert(
+            const { HeaderName::from_static("ratelimit") },
+            field.expect("it is plain ASCII"),
+        );
     }
     response
 }

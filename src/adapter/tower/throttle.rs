@@ -80,7 +80,8 @@ where
 
     #[inline]
     fn call(&mut self, request: Request) -> Self::Future {
-        let (permit, epoch) = self.reserved.take().expect("`poll_ready` must be ready before `call`");
+        let (permit, epoch) =
+            self.reserved.take().expect("`poll_ready` must be ready before `call`");
         if epoch.is_some() && epoch == self.throttle.epoch() {
             return self.inner.call(request, Some(permit), &self.throttle);
         }

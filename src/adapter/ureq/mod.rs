@@ -45,16 +45,24 @@ impl<A: Algorithm> RateLimit<A> {
 }
 
 impl<A: Algorithm> Middleware for RateLimit<A> {
-    fn handle(&self, mut request: Request<SendBody>, next: MiddlewareNext) -> Result<Response<Body>, Error> {
-        let (start, host, settings) = (Instant::now(), self.key_of_uri(request.uri()), Settings::of(&request)?);
-        let cost = self.cost_of(request.extensions()).map_err(|error| Error::Other(error.into()))?;
+    fn handle(
+        &self,
+        mut request: Request<SendBody>,
+        next: MiddlewareNext,
+    ) -> Result<Response<Body>, Error> {
+        let (start, host, settings) =
+            (Instant::now(), self.key_of_uri(request.uri()), Settings::of(&request)?);
+        let cost =
+            self.cost_of(request.extensions()).map_err(|error| Error::Other(error.into()))?;
         let patience = self.patience(settings.timeout.map(|(timeout, _)| timeout));
         let permit = match &self.scope {
             Scope::All(throttle) => throttle.acquire(cost, patience),
             Scope::PerHost(hosts) => hosts.acquire(&host, cost, patience),
         };
         let permit = permit.map_err(|error| match (error, settings.timeout) {
-            (AcquireError::TimedOut, Some((timeout, kind))) if patience == Some(timeout) => Error::Timeout(kind),
+            (AcquireError::TimedOut, Some((timeout, kind))) if patience == Some(timeout) => {
+                Error::Timeout(kind)
+            }
             _ => Error::Other(error.into()),
         })?;
 
@@ -62,10 +70,15 @@ impl<A: Algorithm> Middleware for RateLimit<A> {
         // and make that error ourselves. But a request with settings of its own never fills the
         // agent's TLS cache, so the first one over TLS keeps the agent's.
         let is_tls = request.uri().scheme_str() == Some("https");
-        let fills_tls_cache = is_tls && self.ureq.status_as_error != Some(false) && !self.ureq.has_tls_cache.swap(true, Relaxed);
+        let fills_tls_cache = is_tls
+            && self.ureq.status_as_error != Some(false)
+            && !self.ureq.has_tls_cache.swap(true, Relaxed);
         let time_left = settings.timeout.filter(|_| start.elapsed() > NO_WAIT);
         if !fills_tls_cache && (settings.status_as_error || time_left.is_some()) {
-            let mut config = request.middleware_config().ok_or_else(settings::missing)?.http_status_as_error(false);
+            let mut config = request
+                .middleware_config()
+                .ok_or_else(settings::missing)?
+                .http_status_as_error(false);
             if let Some((timeout, _)) = time_left {
                 config = config.timeout_global(Some(timeout.saturating_sub(start.elapsed())));
             }
@@ -85,7 +98,9 @@ impl<A: Algorithm> Middleware for RateLimit<A> {
             }
         };
         let status = response.status();
-        let charge = self.report(permit, status, response.headers(), host, || self.key_of_uri(response.get_uri()));
+        let charge = self.report(permit, status, response.headers(), host, || {
+            self.key_of_uri(response.get_uri())
+        });
         charge.attach(response.extensions_mut());
         let is_error = status.is_client_error() || status.is_server_error();
         if is_error && self.ureq.status_as_error.unwrap_or(settings.status_as_error) {

@@ -22,12 +22,15 @@ pub(super) struct Settings {
 
 impl Settings {
     pub(super) fn of(request: &Request<SendBody>) -> Result<Self, Error> {
-        static MIRROR: LazyLock<Agent> = LazyLock::new(|| Agent::with_parts(Config::default(), Mirror, Mirror));
+        static MIRROR: LazyLock<Agent> =
+            LazyLock::new(|| Agent::with_parts(Config::default(), Mirror, Mirror));
         let mut copy = Request::new(());
         *copy.uri_mut() = Uri::from_static("https://settings.invalid/");
         *copy.extensions_mut() = request.extensions().clone();
         match MIRROR.run(copy.middleware_config().ok_or_else(missing)?.build()) {
-            Err(Error::Other(error)) => error.downcast().map(|settings| *settings).map_err(Error::Other),
+            Err(Error::Other(error)) => {
+                error.downcast().map(|settings| *settings).map_err(Error::Other)
+            }
             // The request itself would have failed so, as with a timeout of zero.
             Err(error) => Err(error),
             Ok(_) => unreachable!("the mirror connects to nothing"),
@@ -45,12 +48,18 @@ struct Mirror;
 fn reflect(config: &Config) -> Error {
     let timeouts = config.timeouts();
     let timeouts = [(timeouts.global, Timeout::Global), (timeouts.per_call, Timeout::PerCall)];
-    let timeout = timeouts.into_iter().filter_map(|(span, kind)| Some((span?, kind))).min_by_key(|it| it.0);
+    let timeout =
+        timeouts.into_iter().filter_map(|(span, kind)| Some((span?, kind))).min_by_key(|it| it.0);
     Error::Other(Box::new(Settings { status_as_error: config.http_status_as_error(), timeout }))
 }
 
 impl Resolver for Mirror {
-    fn resolve(&self, _: &Uri, config: &Config, _: NextTimeout) -> Result<ResolvedSocketAddrs, Error> {
+    fn resolve(
+        &self,
+        _: &Uri,
+        config: &Config,
+        _: NextTimeout,
+    ) -> Result<ResolvedSocketAddrs, Error> {
         Err(reflect(config))
     }
 }

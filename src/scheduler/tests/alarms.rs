@@ -25,7 +25,9 @@ fn line<A: Algorithm<Cost = u64>>(algorithm: A, count: usize) -> Line<A::Rule> {
     scheduler.take_now(scheduler.capacity()).unwrap();
     let join = |_| {
         let notifier = Arc::default();
-        let Step::Sleep { ticket, alarm } = scheduler.join(Ask::new(1), &notifier) else { panic!() };
+        let Step::Sleep { ticket, alarm } = scheduler.join(Ask::new(1), &notifier) else {
+            panic!()
+        };
         assert!(scheduler.finish().is_empty(), "joining at the back wakes nobody");
         (ticket, alarm, notifier)
     };
@@ -40,7 +42,8 @@ impl<R: Rule<Cost = u64>> Line<R> {
     }
 
     fn woken(&mut self) -> Vec<usize> {
-        let position = |woken| self.waiters.iter().position(|waiter| Arc::ptr_eq(&waiter.2, &woken));
+        let position =
+            |woken| self.waiters.iter().position(|waiter| Arc::ptr_eq(&waiter.2, &woken));
         self.scheduler.finish().into_iter().filter_map(position).collect()
     }
 }
@@ -64,7 +67,11 @@ fn steady_line_has_exact_alarms_and_one_wake_up_per_grant() {
 #[test]
 fn long_stall_is_not_followed_by_a_flood() {
     let mut line = line(Bucket::new(1, "1000/s").unwrap(), 100);
-    assert_eq!(line.at(Instant::ORIGIN + Span::secs(1)).waiting(), 100 - 3, "the capacity and 2 ms of refill");
+    assert_eq!(
+        line.at(Instant::ORIGIN + Span::secs(1)).waiting(),
+        100 - 3,
+        "the capacity and 2 ms of refill"
+    );
 }
 
 #[test]
@@ -89,7 +96,7 @@ fn change_wakes_only_those_whom_it_moves_up_by_much() {
         line.scheduler.cancel(line.waiters[50].0);
         line.scheduler.control(Control::Pause(Span::secs(1)));
         line.scheduler.control(Control::Resume);
-        assert_eq!(line.woken(), []);
+        assert!(line.woken().is_empty());
         line.scheduler.cancel(line.waiters[0].0);
         let woken = line.woken();
         assert!(woken.starts_with(&[1, 2, 3, 4, 5, 6, 7, 8]) && woken.len() < 20, "{woken:?}");
@@ -102,7 +109,9 @@ fn thread_sleeps_for_exactly_the_deficit() {
     let bucket = Throttle::builder(Bucket::new(5, "2/s").unwrap()).clock(clock.clone()).build();
     bucket.try_acquire(4).unwrap();
     thread::scope(|scope| {
-        for (sleepers, cost, timeout) in [(1, 3, None), (2, 1, None), (3, 5, Some(Duration::from_millis(1_700)))] {
+        for (sleepers, cost, timeout) in
+            [(1, 3, None), (2, 1, None), (3, 5, Some(Duration::from_millis(1_700)))]
+        {
             let bucket = &bucket;
             scope.spawn(move || bucket.acquire(cost, timeout));
             clock.wait_for_sleepers(sleepers);
@@ -117,12 +126,17 @@ fn thread_sleeps_for_exactly_the_deficit() {
 fn fixed_window_follows_the_calendar_and_never_gives_one_window_two_quotas() {
     let hours = 3_600;
     // The calendar jumps 10 s into a minute. The quota is new only if that lands in a later minute.
-    for (jump, is_new, seconds_left) in [(8 * hours + 25, true, 25), (25, false, 25), (-5, false, 55), (-8 * hours - 25, false, 15)] {
+    for (jump, is_new, seconds_left) in
+        [(8 * hours + 25, true, 25), (25, false, 25), (-5, false, 55), (-8 * hours - 25, false, 15)]
+    {
         let (clock, window) = (ManualClock::new(), FixedWindow::new("2/min").unwrap());
         clock.advance(Duration::from_secs(10 * 3_600 + 10));
         let throttle = Throttle::builder(window.clone()).clock(clock.clone()).build();
         let keyed = Keyed::<u8, _>::builder(window).clock(clock.clone()).build();
-        let take = || [throttle.try_acquire(2), keyed.try_acquire(&0, 2)].map(|it| it.err().and_then(|it| it.retry_after()));
+        let take = || {
+            [throttle.try_acquire(2), keyed.try_acquire(&0, 2)]
+                .map(|it| it.err().and_then(|it| it.retry_after()))
+        };
         assert_eq!([take(), take()], [[None; 2], [Some(Duration::from_secs(50)); 2]]);
 
         clock.set_calendar(jump * 1_000_000_000);
@@ -138,7 +152,8 @@ fn fixed_window_follows_the_calendar_and_never_gives_one_window_two_quotas() {
 #[test]
 fn sliding_counter_keeps_its_count_when_the_calendar_jumps() {
     let clock = ManualClock::new();
-    let counter = Throttle::builder(SlidingCounter::new("10/min").unwrap()).clock(clock.clone()).build();
+    let counter =
+        Throttle::builder(SlidingCounter::new("10/min").unwrap()).clock(clock.clone()).build();
     counter.try_acquire(7).unwrap();
     clock.set_calendar(3_625_000_000_000);
     assert_eq!(counter.available(), 3);

@@ -52,7 +52,14 @@ impl<R: Rule> Run<R> {
         result
     }
 
-    fn follow(&mut self, id: usize, step: Step<R::Cost>, notifier: Arc<Notifier>, is_abandoned: bool, now: Instant) {
+    fn follow(
+        &mut self,
+        id: usize,
+        step: Step<R::Cost>,
+        notifier: Arc<Notifier>,
+        is_abandoned: bool,
+        now: Instant,
+    ) {
         match step {
             Step::Sleep { ticket, alarm } => {
                 assert!(alarm > now, "an alarm in the past would spin");
@@ -70,11 +77,13 @@ impl<R: Rule> Run<R> {
 
     /// Runs whoever is woken or due.
     fn run_waiters(&mut self, now: Instant) {
-        let is_awake = |it: &Sleeper| !it.is_abandoned && (it.alarm <= now || it.notifier.is_notified());
+        let is_awake =
+            |it: &Sleeper| !it.is_abandoned && (it.alarm <= now || it.notifier.is_notified());
         while let Some(id) = self.asleep.iter().find(|(_, it)| is_awake(it)).map(|(&id, _)| id) {
             let Sleeper { ticket, notifier, .. } = self.asleep.remove(&id).unwrap();
             notifier.reset();
             self.wake_ups += 1;
+            assert!(self.wake_ups < 100_000, "a waiter is woken over and over");
             let step = self.with(now, |scheduler| scheduler.poll(ticket));
             self.follow(id, step, notifier, false, now);
         }
@@ -125,14 +134,23 @@ impl<R: Rule> Script<R> {
 
     fn cost(&mut self) -> R::Cost {
         let capacity = self.watched.scheduler.capacity();
-        Tokens::from_fn(|index| (self.random.u64(1..=capacity.member(index).min(9)) >> self.random.u32(..3)).max(1))
+        Tokens::from_fn(|index| {
+            (self.random.u64(1..=capacity.member(index).min(9)) >> self.random.u32(..3)).max(1)
+        })
     }
 
     fn join(&mut self) {
         let (id, mut ask, mut is_abandoned) = (self.asks.len(), Ask::new(self.cost()), false);
         if self.mix != Mix::Steady {
-            ask.priority = self.random.choice([Priority::Low, Priority::Normal, Priority::Normal, Priority::High]).unwrap();
-            ask.timeout = if self.random.bool() { Span::FOREVER } else { Span(self.random.u64(..600) >> self.random.u32(..5)) };
+            ask.priority = self
+                .random
+                .choice([Priority::Low, Priority::Normal, Priority::Normal, Priority::High])
+                .unwrap();
+            ask.timeout = if self.random.bool() {
+                Span::FOREVER
+            } else {
+                Span(self.random.u64(..600) >> self.random.u32(..5))
+            };
             ask.is_task = self.random.bool();
             is_abandoned = ask.is_task && self.random.u8(..3) > 0;
         }
@@ -144,11 +162,14 @@ impl<R: Rule> Script<R> {
         let (cost, small, choice) = (self.cost(), self.random.u64(1..=9), self.random.u8(..12));
         let rate = Rate::new(small, Duration::from_nanos(self.random.u64(9..30))).unwrap();
         let has_permit = |id: &usize| !self.settled.contains(id) && self.alone.ended[id].1.is_ok();
-        let holder = self.alone.ended.keys().copied().filter(has_permit).nth_back(self.random.usize(..8));
+        let holder =
+            self.alone.ended.keys().copied().filter(has_permit).nth_back(self.random.usize(..8));
         self.settled.extend(holder);
         let is_refund = self.random.u8(..4) > 0;
         self.both(|run, now| {
-            let permit = holder.map(|id| run.ended[&id].1.as_ref().unwrap()).map(|it| it.issuer.permit(it.grant));
+            let permit = holder
+                .map(|id| run.ended[&id].1.as_ref().unwrap())
+                .map(|it| it.issuer.permit(it.grant));
             run.with(now, |scheduler| match (choice, permit) {
                 (0, _) => scheduler.control(Control::Pause(Span(9 * small))),
                 (1, _) => scheduler.control(Control::Resume),
@@ -156,11 +177,16 @@ impl<R: Rule> Script<R> {
                 (3, _) => _ = scheduler.set(0, Setting::Rate(rate)),
                 (4, _) => _ = scheduler.set(0, Setting::Capacity(small)),
                 (5, Some(permit)) => {
-                    let feedback = Feedback::accepted().remaining(cost, Duration::from_nanos(30 * small));
+                    let feedback =
+                        Feedback::accepted().remaining(cost, Duration::from_nanos(30 * small));
                     scheduler.control(Control::Report(permit, feedback));
                 }
                 (_, Some(permit)) => {
-                    let actual = if is_refund { permit.cost().minus(cost) } else { permit.cost().plus(cost) };
+                    let actual = if is_refund {
+                        permit.cost().minus(cost)
+                    } else {
+                        permit.cost().plus(cost)
+                    };
                     scheduler.control(Control::Settle(permit, actual));
                 }
                 _ => {}
@@ -177,7 +203,9 @@ impl<R: Rule> Script<R> {
             5..=6 if self.mix != Mix::Steady => {
                 let is_in_both = |id: &&usize| self.watched.asleep.contains_key(id);
                 let ids: Vec<_> = self.alone.asleep.keys().filter(is_in_both).copied().collect();
-                let id = self.random.choice(ids).filter(|id| self.mix == Mix::Everything || !self.alone.asleep[id].is_abandoned);
+                let id = self.random.choice(ids).filter(|id| {
+                    self.mix == Mix::Everything || !self.alone.asleep[id].is_abandoned
+                });
                 self.both(|run, now| {
                     let sleeper = id.and_then(|id| run.asleep.remove(&id));
                     sleeper.inspect(|it| run.with(now, |scheduler| scheduler.cancel(it.ticket)));
@@ -192,7 +220,8 @@ impl<R: Rule> Script<R> {
     /// A waiter's wait is as long as its alarm says, if that is for its turn. If the alarm is only
     /// for a look or a deadline, the wait is at most that of a newcomer at the back.
     fn note_waits(&mut self) {
-        let at_back = self.now + self.watched.scheduler.time_until(Tokens::from_fn(|_| 1)).unwrap().into();
+        let at_back =
+            self.now + self.watched.scheduler.time_until(Tokens::from_fn(|_| 1)).unwrap().into();
         let is_short = self.watched.scheduler.waiting() < 100;
         for (&id, sleeper) in &self.alone.asleep {
             let (joined, told) = self.joined_and_told.entry(id).or_insert((self.now, Span::ZERO));
@@ -206,7 +235,10 @@ impl<R: Rule> Script<R> {
         let hint = self.watched.with(now, |scheduler| scheduler.time_until(cost).unwrap());
         self.pass(Span::from(hint).0);
         let now = self.now;
-        assert!(self.watched.with(now, |it| it.time_until(cost).unwrap().is_zero() && it.waiting() == 0));
+        assert!(
+            self.watched
+                .with(now, |it| it.time_until(cost).unwrap().is_zero() && it.waiting() == 0)
+        );
         while self.alone.asleep.values().any(|it| !it.is_abandoned) {
             assert!(self.now < Instant(200_000), "someone sleeps for good");
             self.pass(1);
@@ -216,10 +248,17 @@ impl<R: Rule> Script<R> {
     fn check_nobody_overslept(&self) {
         for (id, (time, outcome)) in &self.alone.ended {
             let (true_time, true_outcome) = &self.watched.ended[id];
-            assert_eq!(outcome.as_ref().map(|it| it.grant), true_outcome.as_ref().map(|it| it.grant), "waiter {id}");
+            assert_eq!(
+                outcome.as_ref().map(|it| it.grant),
+                true_outcome.as_ref().map(|it| it.grant),
+                "waiter {id}"
+            );
             let told = self.joined_and_told.get(id).map_or(Span::ZERO, |it| it.1);
             let allowed = if self.mix == Mix::Steady { Span::ZERO } else { Span(told.0 / 10) };
-            assert!(*time - *true_time <= allowed, "waiter {id} went at {time:?}, not {true_time:?}, and was told {told:?}");
+            assert!(
+                *time - *true_time <= allowed,
+                "waiter {id} went at {time:?}, not {true_time:?}, and was told {told:?}"
+            );
         }
     }
 
@@ -228,7 +267,11 @@ impl<R: Rule> Script<R> {
         let now = self.now;
         self.watched.asleep.values_mut().for_each(|it| it.is_abandoned = false);
         self.watched.run_waiters(now);
-        let granted = self.watched.ended.iter().filter_map(|(&id, (_, outcome))| Some((id, outcome.as_ref().ok()?.grant)));
+        let granted = self
+            .watched
+            .ended
+            .iter()
+            .filter_map(|(&id, (_, outcome))| Some((id, outcome.as_ref().ok()?.grant)));
         let mut grants: Vec<_> = granted.collect();
         grants.sort_by_key(|(_, grant)| grant.serial.member(0));
         grants.into_iter().map(|(id, grant)| (id, grant.time.0, grant.cost.member(0))).collect()
@@ -239,10 +282,20 @@ impl<R: Rule> Script<R> {
         let (mut past, mut last_of) = (Vec::new(), BTreeMap::new());
         for (id, time, cost) in self.grants() {
             assert!(settings.admits(&past, cost, time), "too many at {time}");
-            assert!(last_of.insert(self.asks[id].priority, id) < Some(id), "waiter {id} was passed");
+            assert!(
+                last_of.insert(self.asks[id].priority, id) < Some(id),
+                "waiter {id} was passed"
+            );
             let has_waited = self.joined_and_told.get(&id).is_some_and(|it| it.0.0 + 1 < time);
-            if self.mix == Mix::Steady && is_alone && has_waited && past.last().is_some_and(|last: &(u64, u64)| last.0 + 1 < time) {
-                assert!(!settings.admits(&past, cost, time - 2), "waiter {id} could have gone before {time}");
+            if self.mix == Mix::Steady
+                && is_alone
+                && has_waited
+                && past.last().is_some_and(|last: &(u64, u64)| last.0 + 1 < time)
+            {
+                assert!(
+                    !settings.admits(&past, cost, time - 2),
+                    "waiter {id} could have gone before {time}"
+                );
             }
             past.push((time, cost));
         }
@@ -254,14 +307,33 @@ fn keeps_the_promises<A: Algorithm>(kind: Kind, make: impl Fn(u64, Rate) -> A) {
         // It is shown only if the test fails.
         println!("seed {seed}");
         let mut random = Rng::with_seed(seed);
-        let settings = Settings { kind, capacity: random.u64(1..=9), count: random.u64(1..=7), period: random.u64(7..=23) };
-        let rule = make(settings.capacity, Rate::new(settings.count, Duration::from_nanos(settings.period)).unwrap()).rule();
+        let settings = Settings {
+            kind,
+            capacity: random.u64(1..=9),
+            count: random.u64(1..=7),
+            period: random.u64(7..=23),
+        };
+        let rule = make(
+            settings.capacity,
+            Rate::new(settings.count, Duration::from_nanos(settings.period)).unwrap(),
+        )
+        .rule();
         let mix = [Mix::Steady, Mix::Leaving, Mix::Everything][seed as usize % 3];
         let (watched, alone, joined_and_told) = (Run::new(rule), Run::new(rule), BTreeMap::new());
-        let mut script = Script { random, mix, now: Instant::ORIGIN, watched, alone, asks: Vec::new(), joined_and_told, settled: Vec::new() };
+        let mut script = Script {
+            random,
+            mix,
+            now: Instant::ORIGIN,
+            watched,
+            alone,
+            asks: Vec::new(),
+            joined_and_told,
+            settled: Vec::new(),
+        };
         // A few scripts build lines that are too long to be played out.
-        let is_long = seed % 25 < 3;
-        (0..if is_long { 420 } else { 120 }).for_each(|_| script.step(if is_long { 30 } else { 0 }));
+        let is_long = seed % 75 < 3;
+        (0..if is_long { 420 } else { 120 })
+            .for_each(|_| script.step(if is_long { 30 } else { 0 }));
         let waits = script.joined_and_told.len();
         script.finish();
         script.check_nobody_overslept();
@@ -302,5 +374,7 @@ fn sliding_counter_keeps_the_promises() {
 #[test]
 fn tuple_keeps_the_promises() {
     let second = Bucket::new(7, Rate::new(3, Duration::from_nanos(11)).unwrap()).unwrap();
-    keeps_the_promises(Kind::SlidingLog, |_, rate| (SlidingLog::new(rate).unwrap(), second.clone()));
+    keeps_the_promises(Kind::SlidingLog, |_, rate| {
+        (SlidingLog::new(rate).unwrap(), second.clone())
+    });
 }

@@ -39,14 +39,19 @@ pub(crate) struct Loans {
 
 impl FastPath {
     pub(crate) fn new() -> Self {
-        Self { caches: TokenCaches::new(), refusals: CachedRefusals::default(), calendar_shift: AtomicU64::new(0) }
+        Self {
+            caches: TokenCaches::new(),
+            refusals: CachedRefusals::default(),
+            calendar_shift: AtomicU64::new(0),
+        }
     }
 
     /// Decides without the lock. A tuple is never decided here.
     #[inline(always)]
     pub(crate) fn decide<R: Rule>(&self, cost: R::Cost, clock: &Clock) -> Verdict<R::Cost> {
         let is_current = |now| {
-            !R::FOLLOWS_CALENDAR || clock.calendar_shift(now) as u64 == self.calendar_shift.load(Ordering::Relaxed)
+            !R::FOLLOWS_CALENDAR
+                || clock.calendar_shift(now) as u64 == self.calendar_shift.load(Ordering::Relaxed)
         };
         match cost.single().and_then(|cost| self.refusals.wait(cost, clock, is_current)) {
             Some(wait) => Verdict::Wait(wait),
@@ -94,7 +99,9 @@ impl FastPath {
     ) {
         let (Some(cost), now) = (cost.single(), scheduler.now) else { return };
         let shift = scheduler.limit.rule.spec(0).calendar_shift as u64;
-        if turn.is_none() || (R::FOLLOWS_CALENDAR && shift != self.calendar_shift.load(Ordering::Relaxed)) {
+        if turn.is_none()
+            || (R::FOLLOWS_CALENDAR && shift != self.calendar_shift.load(Ordering::Relaxed))
+        {
             self.forget_refusals(loans);
             if R::FOLLOWS_CALENDAR {
                 self.calendar_shift.store(shift, Ordering::Relaxed);
@@ -107,7 +114,12 @@ impl FastPath {
     }
 
     /// Takes everything back, so that the scheduler knows all and may be changed.
-    pub(crate) fn close<R: Rule>(&self, loans: &mut Loans, scheduler: &mut Scheduler<R>, clock: &Clock) {
+    pub(crate) fn close<R: Rule>(
+        &self,
+        loans: &mut Loans,
+        scheduler: &mut Scheduler<R>,
+        clock: &Clock,
+    ) {
         self.forget_refusals(loans);
         if loans.share > 0 {
             self.recall(loans, scheduler, clock);
@@ -132,10 +144,18 @@ impl FastPath {
                 let refill = u128::from(SPARE_REFILL.0) * u128::from(spec.count);
                 // The test spares a slow or small bucket the division.
                 let is_enough = capacity / 8 >= cost && refill >= u128::from(period.0);
-                if is_enough { crate::time::saturate(refill / u128::from(period.0)).min(capacity / 8) } else { 0 }
+                if is_enough {
+                    crate::time::saturate(refill / u128::from(period.0)).min(capacity / 8)
+                } else {
+                    0
+                }
             }
             Kind::Bucket => u64::MAX,
-            Kind::FixedWindow | Kind::SlidingCounter if period > COARSE_LAG && spec.window_end(now) > now + COARSE_LAG => u64::MAX,
+            Kind::FixedWindow | Kind::SlidingCounter
+                if period > COARSE_LAG && spec.window_end(now) > now + COARSE_LAG =>
+            {
+                u64::MAX
+            }
             _ => 0,
         };
         if most == 0 || limit.is_restricted(now) {

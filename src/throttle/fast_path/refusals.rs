@@ -28,7 +28,12 @@ impl CachedRefusals {
     /// How long `cost` has to wait, if that is cached and `is_current` at the time. By the coarse
     /// clock, a hint may be two ticks too long.
     #[inline(always)]
-    pub(super) fn wait(&self, cost: u64, clock: &Clock, is_current: impl Fn(Instant) -> bool) -> Option<Span> {
+    pub(super) fn wait(
+        &self,
+        cost: u64,
+        clock: &Clock,
+        is_current: impl Fn(Instant) -> bool,
+    ) -> Option<Span> {
         let slot = cost as usize % SLOTS;
         // Acquire, three times: each pairs with a store in `insert`. If the turn is from a later
         // refusal than the label, we then see that the version has changed.

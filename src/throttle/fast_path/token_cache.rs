@@ -67,7 +67,8 @@ impl TokenCaches {
             // Acquire: pairs with `fill`, so the other fields are no older than this loan.
             let left = cache.left.load(Ordering::Acquire);
             // A cost of zero wraps and fails too: only the scheduler knows whether it is closed.
-            if cost.wrapping_sub(1) >= left || clock.stamp()? != cache.stamp.load(Ordering::Relaxed) {
+            if cost.wrapping_sub(1) >= left || clock.stamp()? != cache.stamp.load(Ordering::Relaxed)
+            {
                 return None;
             }
             let lent_at = Instant(cache.lent_at.load(Ordering::Relaxed));
@@ -75,7 +76,11 @@ impl TokenCaches {
             // Relaxed: takes and `empty` all modify this one word, so each token goes to only one
             // of them. If the same count was lent anew meanwhile, we take from that loan, which was
             // good at some instant of this call.
-            if cache.left.compare_exchange(left, left - cost, Ordering::Relaxed, Ordering::Relaxed).is_ok() {
+            if cache
+                .left
+                .compare_exchange(left, left - cost, Ordering::Relaxed, Ordering::Relaxed)
+                .is_ok()
+            {
                 return Some((lent_at, serial));
             }
             self.back_off();

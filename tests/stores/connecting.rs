@@ -22,6 +22,42 @@ fn url_gives_the_password_and_the_database() {
     assert!(!format!("{builder:?} {store:?} {bucket:?} {refused}").contains("s3cr"));
 }
 
+#[test]
+#[ignore = "needs redis-server"]
+fn connect_refuses_what_cannot_work() {
+    let primary = Redis::start();
+    let replica = Redis::with(&["--replicaof", "127.0.0.1", &primary.port.to_string()]);
+    assert!(failure(Store::connect(replica.url())).contains("replica"));
+    let sentinel = Redis::sentinel();
+    assert!(failure(Store::connect(sentinel.url())).contains("Sentinel"));
+    primary.say("ACL SETUSER app on >pass ~* +@all -time");
+    assert!(
+        failure(Store::connect(format!("redis://app:pass@127.0.0.1:{}", primary.port)))
+            .contains("TIME")
+    );
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn limit_outlives_a_cluster_failover() {
+    let (mut nodes, bus) = (Redis::cluster(), crate::servers::free_port().to_string());
+    let store = Store::cluster(nodes.iter().map(Redis::url)).connect().unwrap();
+    let bucket = store.bucket("api", 5, "1/h").unwrap();
+    eventually("it answers", || bucket.time_until(1).is_ok());
+    bucket.try_acquire(4).unwrap();
+
+    let holder = nodes.iter().position(|node| node.say("DBSIZE") == ":1").unwrap();
+    let replica = Redis::with(&["--cluster-enabled", "yes", "--cluster-port", &bus]);
+    nodes[holder].say(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", replica.port));
+    let id = nodes[holder].say("CLUSTER MYID").lines().last().unwrap().to_owned();
+    eventually("it replicates", || replica.say(&format!("CLUSTER REPLICATE {id}")) == "+OK");
+    let is_known = |node: &Redis| node.say("CLUSTER NODES").contains("slave");
+    eventually("it has the key", || replica.say("DBSIZE") == ":1" && nodes.iter().all(is_known));
+    nodes[holder].kill();
+    replica.say("CLUSTER FAILOVER TAKEOVER");
+    eventually("the new primary answers", || bucket.available() == 1);
+}
+
 #[cfg(not(feature = "redis-tls"))]
 #[test]
 fn tls_url_names_the_missing_feature() {
@@ -51,13 +87,12 @@ fn names_spread_over_a_cluster_and_outlive_a_node() {
     let keys = nodes.each_ref().map(|node| node.say("DBSIZE")[1..].parse::<usize>().unwrap());
     assert!(keys.iter().sum::<usize>() == 30 && !keys.contains(&0), "{keys:?}");
 
-    let single = patient(Store::builder(nodes[0].url()));
-    let ask = |n| single.bucket(format!("tenant {n}"), 2, "1/h").unwrap().time_until(1);
-    assert!(failure((0..30).map(ask).find(Result::is_err).unwrap()).contains("`Store::cluster`"));
+    let as_single = nodes.iter().map(|node| Store::connect(node.url())).find(Result::is_err);
+    assert!(failure(as_single.unwrap()).contains("`Store::cluster`"));
 
     let answering = || buckets.iter().filter(|bucket| bucket.time_until(1).is_ok()).count();
     nodes[0].kill();
-    assert_eq!(answering(), 30 - keys[0]);
+    eventually("the other nodes answer", || answering() == 30 - keys[0]);
     nodes[0].restart();
     eventually("the node is back", || answering() == 30);
 }
@@ -110,6 +145,9 @@ fn tls_checks_the_certificate() {
 
     let url = format!("rediss://127.0.0.1:{port}");
     assert!(failure(Store::builder(&url).timeout(HOUR).connect()).contains("certificate"));
+    server.freeze(true);
+    assert!(failure(Store::builder(&url).timeout(HOUR / 36_000).connect()).contains("no answer"));
+    server.freeze(false);
     let mut child = Command::new(std::env::current_exe().unwrap());
     child.args(["--ignored", "tls_checks"]).env("PENSTOCK_TLS_URL", url).env("SSL_CERT_FILE", cert);
     assert!(child.output().unwrap().status.success());

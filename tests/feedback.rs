@@ -1,0 +1,149 @@
+//! Following what an upstream says.
+
+#[path = "support/simulation.rs"]
+mod simulation;
+mod support;
+
+use penstock::algorithm::{Bucket, FixedWindow};
+use penstock::{Feedback, Keyed, ManualClock};
+use simulation::Penstock;
+use support::{full, hint, manual, secs};
+
+#[test]
+fn learned_pace_uses_the_quota_and_is_seldom_refused() {
+    // The benchmark runs the ones that take too long here.
+    let is_quick = |it: &simulation::Scenario| it.limit_at(0.0) * it.seconds < 200_000.0;
+    for (name, scenario, least_used, most_refused) in
+        simulation::scenarios().into_iter().filter(|it| is_quick(&it.1))
+    {
+        let outcome = scenario.run(Penstock::boxed);
+        let (used, refused) = (scenario.share_used(&outcome), outcome.share_refused());
+        assert!(
+            used >= least_used && refused <= most_refused,
+            "{name}: {used} used, {refused} refused"
+        );
+        assert!(outcome.least_share(scenario.clients) >= 0.5, "{name}");
+    }
+}
+
+#[test]
+fn pace_slows_a_window_without_a_burst_and_goes_after_a_long_quiet() {
+    let (window, clock) = manual(FixedWindow::new("100/min").unwrap());
+    window.report(window.try_acquire(1).unwrap(), Feedback::throttled().retry_after(secs(0)));
+    clock.advance(hint(window.try_acquire(1)));
+    assert_eq!((0..99).filter(|_| window.try_acquire(1).is_ok()).count(), 1);
+    assert!(window.rate().count() < 100.0 && window.stats().throttled == 1);
+    clock.advance(secs(3_600));
+    assert_eq!((window.rate(), window.available()), ("100/min".parse().unwrap(), 100));
+}
+
+#[test]
+fn newest_permits_count_holds_until_its_reset() {
+    let clock = ManualClock::new();
+    let keyed =
+        Keyed::<u8, _>::builder(Bucket::new(100, "100/s").unwrap()).clock(clock.clone()).build();
+    let [old, new, later] = [1, 1, 3].map(|cost| keyed.try_acquire(&0, cost).unwrap());
+    keyed.report(&0, new, Feedback::accepted().remaining(12, secs(30)));
+    keyed.report(&0, old, Feedback::accepted().remaining(0, secs(30)));
+    assert_eq!(keyed.available(&0), 9);
+    keyed.settle(&0, later, 1);
+    assert_eq!(
+        (keyed.available(&0), hint(keyed.try_acquire(&0, 12)), keyed.available(&1)),
+        (11, secs(30), 100)
+    );
+    clock.advance(secs(30));
+    assert_eq!((keyed.available(&0), keyed.stats().granted, keyed.stats().used), (100, 5, 3));
+}
+
+#[test]
+fn count_from_the_last_window_changes_nothing() {
+    let (window, clock) = manual(FixedWindow::new("100/min").unwrap());
+    clock.advance(secs(59));
+    let permit = window.try_acquire(1).unwrap();
+    clock.advance(secs(2));
+    window.report(permit, Feedback::accepted().remaining(0, secs(1)));
+    assert_eq!(window.available(), 100);
+}
+
+#[test]
+fn max_pause_bounds_every_wait() {
+    for feedback in
+        [Feedback::accepted().retry_after(secs(99)), Feedback::accepted().remaining(0, secs(99))]
+    {
+        let (bucket, _) = full(10, "10/s");
+        bucket.report(bucket.try_acquire(1).unwrap(), feedback.max_pause(secs(5)));
+        assert_eq!(hint(bucket.try_acquire(1)), secs(5));
+    }
+}
+
+#[test]
+fn reload_reaches_busy_keys_and_keeps_their_use() {
+    use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+    static FAVOURITE: AtomicU8 = AtomicU8::new(0);
+    let own =
+        |key: &u8| (*key == FAVOURITE.load(Relaxed)).then(|| Bucket::new(50, "50/s").unwrap());
+    let keyed = Keyed::builder(Bucket::new(100, "100/s").unwrap())
+        .per_key(own)
+        .clock(ManualClock::new())
+        .build();
+    (0..4).for_each(|key| assert!(keyed.try_acquire(&key, 3).is_ok()));
+    keyed.set_capacity(&3, 20).unwrap();
+    FAVOURITE.store(1, Relaxed);
+    keyed.reload(Bucket::new(5, "5/s").unwrap());
+    assert_eq!([0, 1, 2, 3, 4].map(|key| keyed.available(&key)), [2, 47, 2, 20, 5]);
+    assert_eq!([0, 1, 2].map(|key| keyed.rate(&key).per_second()), [5.0, 50.0, 5.0]);
+}
+
+#[cfg(feature = "http")]
+#[test]
+fn each_dialect_is_read_and_nonsense_is_ignored() {
+    // The status, the headers, and then what is available and how many ms one more has to wait.
+    for (status, headers, available, wait) in [
+        (429, "retry-after: 2.0", 0, 2_000),
+        (429, "retry-after: 0.503", 0, 503),
+        (429, "retry-after-ms: 1500|retry-after: 2", 0, 1_500),
+        (503, "x-amz-retry-after: 250", 0, 250),
+        (429, "retry-after: 1|x-ratelimit-remaining: 0|x-ratelimit-reset: 60", 0, 1_000),
+        (403, "x-ratelimit-remaining: 0|x-ratelimit-reset: 1700000060", 0, 60_000),
+        (200, "ratelimit-remaining: 3|ratelimit-reset: 1700000010", 3, 10_000),
+        (
+            200,
+            "x-ratelimit-remaining: 2|x-ratelimit-reset: 1700000099.5|x-ratelimit-reset-after: 1.25",
+            2,
+            1_250,
+        ),
+        (200, "x-ratelimit-remaining: 4.0|x-ratelimit-reset: 42", 4, 42_000),
+        (200, "x-shopify-shop-api-call-limit: 32/40", 8, 1_000),
+        (200, r#"ratelimit: "day";r=900;t=999, "burst";r=5;t=30"#, 5, 30_000),
+        (
+            200,
+            "x-ratelimit-remaining-requests: 0|x-ratelimit-limit-requests: 360|x-ratelimit-reset-requests: 6m0s",
+            0,
+            1_000,
+        ),
+        (
+            200,
+            "anthropic-ratelimit-requests-remaining: 1|anthropic-ratelimit-requests-limit: 5|anthropic-ratelimit-requests-reset: 2023-11-14T22:13:28Z",
+            1,
+            2_000,
+        ),
+        (200, "x-ratelimit-remaining-requests: -1|x-ratelimit-reset-requests: 1", 999, 1),
+        (200, "x-ratelimit-remaining: 0|x-ratelimit-reset: 1699999999", 999, 1),
+        (200, "x-ratelimit-remaining: 0|x-ratelimit-reset: 1e30", 999, 1),
+        (503, "retry-after: NaN|ratelimit: ;;", 999, 1),
+    ] {
+        let fields = headers
+            .split('|')
+            .chain(["date: Tue, 14 Nov 2023 22:13:20 GMT"])
+            .map(|it| it.split_once(": ").unwrap());
+        let map =
+            fields.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        let (bucket, _) = full(1_000, "1000/s");
+        bucket.report(
+            bucket.try_acquire(1).unwrap(),
+            Feedback::from_http(status.try_into().unwrap(), &map),
+        );
+        assert_eq!(bucket.available(), available, "{headers}");
+        assert_eq!(bucket.time_until(available + 1).unwrap().as_millis(), wait, "{headers}");
+    }
+}

@@ -1,0 +1,211 @@
+//! The promises when callers time out, cancel, refund, or are never polled again.
+
+#![cfg(feature = "_async")]
+
+mod support;
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use penstock::Priority::{High, Normal};
+use penstock::algorithm::{
+    Algorithm, Bucket, FixedWindow, LeakyBucket, SlidingCounter, SlidingLog,
+};
+use penstock::{Keyed, ManualClock, Priority};
+use support::{drained, full, hint, manual, ms, secs, waiter};
+
+fn poll<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
+    Pin::new(future).poll(&mut Context::from_waker(Waker::noop()))
+}
+
+fn in_line<F: IntoFuture<IntoFuture: Unpin>>(future: F) -> F::IntoFuture {
+    let mut future = future.into_future();
+    assert!(poll(&mut future).is_pending());
+    future
+}
+
+/// The tokens that High gets for each one of Normal, at 100/s. Each is a priority's arrivals in
+/// 100 ms and their cost. All have a timeout of 2 s.
+fn ratio(high: (usize, u64), normal: (usize, u64)) -> f64 {
+    let ((bucket, clock), mut line, mut tokens) = (drained(50, "100/s"), VecDeque::new(), [0, 0]);
+    for _ in 0..620 {
+        for (priority, (arrivals, cost)) in [(High, high), (Normal, normal)] {
+            for mut future in (0..arrivals)
+                .map(|_| bucket.request(cost).priority(priority).timeout(secs(2)).into_future())
+            {
+                _ = poll(&mut future)
+                    .map_ok(|permit| tokens[usize::from(priority == High)] += permit.cost());
+                line.push_back((clock.elapsed(), priority, future));
+            }
+        }
+        clock.advance(ms(100));
+        let over = |entry: &mut (Duration, Priority, _)| entry.0 + secs(2) <= clock.elapsed();
+        while let Some((_, priority, mut future)) = line.pop_front_if(over) {
+            let Poll::Ready(outcome) = poll(&mut future) else { continue };
+            tokens[usize::from(priority == High)] += outcome.map_or(0, |permit| permit.cost());
+        }
+    }
+    assert!(tokens[0] + tokens[1] > 5_800, "{tokens:?}");
+    tokens[1] as f64 / tokens[0] as f64
+}
+
+#[test]
+fn higher_priority_gets_ten_times_the_tokens_whoever_times_out() {
+    for (high, normal) in
+        [((12, 1), (3, 1)), ((40, 1), (2, 1)), ((12, 1), (1, 50)), ((1, 20), (3, 1))]
+    {
+        let ratio = ratio(high, normal);
+        assert!((9.0..11.5).contains(&ratio), "{high:?} and {normal:?}: {ratio}");
+    }
+}
+
+#[test]
+fn those_who_cancel_take_no_share_with_them() {
+    let (bucket, clock) = drained(1, "1/s");
+    let mut high: Vec<_> = (0..1_000).map(|_| in_line(bucket.request(1).priority(High))).collect();
+    high.drain(..999);
+    let _normal: Vec<_> = (0..200).map(|_| in_line(bucket.request(1))).collect();
+    clock.advance(secs(1));
+    assert!(poll(&mut high[0]).is_ready());
+}
+
+#[test]
+fn thread_moves_up_behind_an_unpolled_future() {
+    for is_dropped in [true, false] {
+        let (bucket, clock) = drained(30, "10/s");
+        let _unpolled = in_line(bucket.request(1));
+        let large = in_line(bucket.request(30).timeout((!is_dropped).then_some(ms(150))));
+        let thread = waiter(&bucket, &clock, 1, None);
+        let _large = Some(large).filter(|_| !is_dropped);
+        clock.advance(ms(200 + 320));
+        thread.join().unwrap().unwrap();
+    }
+}
+
+#[test]
+fn turn_that_never_comes_fails_fast() {
+    let (drip, _) = manual(LeakyBucket::new("1G/s").unwrap());
+    drip.try_acquire(u64::MAX).unwrap();
+    assert!(hint(drip.request(1).fail_fast().wait()) > secs(500 * 365 * 86_400));
+}
+
+#[test]
+fn late_refunds_make_no_second_burst() {
+    for delay in [0, 500] {
+        let (bucket, clock) = full(10, "1/s");
+        let first = bucket.try_acquire(10).unwrap();
+        clock.advance(secs(9));
+        bucket.try_acquire(9).unwrap();
+        clock.advance(ms(delay));
+        bucket.settle(first, 0);
+        assert_eq!(bucket.available(), 1);
+    }
+}
+
+#[test]
+fn no_mix_of_refunds_lets_more_than_the_capacity_go_at_once() {
+    for seed in 0..200 {
+        let ((bucket, clock), mut random, mut permits) =
+            (full(20, "10/s"), fastrand::Rng::with_seed(seed), Vec::new());
+        for _ in 0..100 {
+            clock.advance(ms(random.u64(1..1_500) >> random.u32(..6)));
+            let (mut older, mut burst) = (std::mem::take(&mut permits), 0);
+            for _ in 0..random.u8(..30) {
+                if random.u8(..4) == 0 && !older.is_empty() {
+                    bucket.settle(older.swap_remove(random.usize(..older.len())), 0);
+                } else if let Ok(permit) = bucket.try_acquire(random.u64(1..8)) {
+                    burst += permit.cost();
+                    permits.push(permit);
+                }
+            }
+            assert!(burst + bucket.available() <= 20, "seed {seed}");
+            permits.append(&mut older);
+        }
+    }
+}
+
+#[test]
+fn refund_never_undoes_lower_to_and_needs_its_own_limiter() {
+    fn check<A: Algorithm<Cost = u64> + Clone>(algorithm: A) {
+        for (remaining, expected) in [(100, 100), (7_000, 7_000), (9_900, 9_500)] {
+            let (limit, _) = manual(algorithm.clone());
+            let permit = limit.try_acquire(4_000).unwrap();
+            limit.lower_to(remaining);
+            limit.settle(permit, 500);
+            limit.settle(limit.try_acquire(50).unwrap(), 0);
+            assert_eq!(limit.available(), expected);
+        }
+        let keyed = Keyed::<u8, _>::builder(algorithm.clone()).clock(ManualClock::new()).build();
+        let [(one, _), (other, _)] = [(); 2].map(|()| manual(algorithm.clone()));
+        assert!(keyed.try_acquire(&0, 10_000).is_ok() && one.try_acquire(10_000).is_ok());
+        keyed.settle(&0, keyed.try_acquire(&1, 10_000).unwrap(), 0);
+        one.settle(other.try_acquire(10_000).unwrap(), 0);
+        assert_eq!((keyed.available(&0), one.available()), (0, 0));
+    }
+    check(Bucket::new(10_000, "1/h").unwrap());
+    check(FixedWindow::new("10k/h").unwrap());
+    check(SlidingLog::new("10k/h").unwrap());
+    check(SlidingCounter::new("10k/h").unwrap());
+}
+
+#[test]
+fn refunds_still_count_under_a_backlog_of_long_calls() {
+    for (estimate, waits) in [(100, false), (300, false), (100, true), (400, true)] {
+        let ((bucket, clock), mut calls, mut used) = (full(1_000, "1000/s"), VecDeque::new(), 0);
+        let (mut head, mut random) = (None, fastrand::Rng::with_seed(1));
+        for step in 0..16_000 {
+            clock.advance(ms(5));
+            while let Some((_, permit)) =
+                calls.pop_front_if(|call: &mut (Duration, _)| call.0 <= clock.elapsed())
+            {
+                bucket.settle(permit, estimate / 4);
+                used += if step >= 8_000 { estimate / 4 } else { 0 };
+            }
+            let mut ask = || match waits {
+                true => {
+                    match poll(head.get_or_insert_with(|| bucket.acquire_async(estimate, None))) {
+                        Poll::Ready(outcome) => head.take().and(outcome.ok()),
+                        Poll::Pending => None,
+                    }
+                }
+                false => bucket.try_acquire(estimate).ok(),
+            };
+            while let Some(permit) = ask() {
+                let end = clock.elapsed() + ms(random.u64(3_100..3_200));
+                calls.insert(calls.partition_point(|call| call.0 <= end), (end, permit));
+            }
+        }
+        assert!(used >= 38_000, "estimate {estimate}, waiting {waits}: {used} of 40,000");
+    }
+}
+
+#[test]
+fn log_stays_exact_through_refunds_in_any_order() {
+    for seed in 0..30 {
+        let ((log, clock), mut random) =
+            (manual(SlidingLog::new("300/s").unwrap()), fastrand::Rng::with_seed(seed));
+        let (mut grants, mut permits): (Vec<(Duration, u64)>, Vec<(usize, _)>) = Default::default();
+        for _ in 0..2_000 {
+            clock.advance(ms(random.u64(..6)));
+            if let Ok(permit) = log.try_acquire(random.u64(1..4)) {
+                grants.push((clock.elapsed(), permit.cost()));
+                permits.push((grants.len() - 1, permit));
+            }
+            if random.bool() && !permits.is_empty() {
+                let (index, permit) =
+                    permits.remove(permits.len() - 1 - random.usize(..permits.len().min(150)));
+                grants[index].1 = random.u64(..=permit.cost());
+                log.settle(permit, grants[index].1);
+            }
+            let held: u64 = grants
+                .iter()
+                .rev()
+                .take_while(|it| it.0 + secs(1) > clock.elapsed())
+                .map(|it| it.1)
+                .sum();
+            assert_eq!(log.available(), 300 - held, "seed {seed}");
+        }
+    }
+}

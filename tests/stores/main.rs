@@ -1,0 +1,68 @@
+//! Limits in SQLite and on real Redis servers. `PENSTOCK_REDIS_SERVER` names another server program.
+//!
+//! These run on the store's clock, so they assert only what a slow machine cannot break. How much
+//! of the rate is reached is measured by the `waiting` benchmark.
+
+#![cfg(all(feature = "redis", feature = "sqlite"))]
+
+mod behaviours;
+mod connecting;
+mod failures;
+mod files;
+#[path = "../../examples/support/fleet.rs"]
+mod fleet;
+mod formats;
+mod processes;
+#[path = "../support/servers.rs"]
+mod servers;
+#[path = "../support/mod.rs"]
+mod support;
+mod whole_job;
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use penstock::redis::{Store, StoreBuilder};
+use penstock::{AcquireError, StoreError, StoreErrorKind};
+use servers::Redis;
+use support::secs;
+
+const HOUR: Duration = secs(3600);
+
+/// A store that does not take a slow machine for a failure.
+fn patient(builder: StoreBuilder) -> Store {
+    builder.timeout(secs(30)).connect().unwrap()
+}
+
+fn connect(server: &Redis) -> Store {
+    patient(Store::builder(server.url()))
+}
+
+/// Checks a wait that was `expected` when the test began, which is less than a minute ago.
+#[track_caller]
+fn assert_about(wait: Duration, expected: Duration) {
+    assert!(
+        expected - secs(60) < wait && wait <= expected + secs(1),
+        "{wait:?} is not about {expected:?}"
+    );
+}
+
+#[track_caller]
+fn hint<T: Debug>(result: Result<T, AcquireError>) -> Duration {
+    result.unwrap_err().retry_after().unwrap()
+}
+
+/// The message of a store that could not be opened.
+#[track_caller]
+fn failure<T: Debug>(result: Result<T, StoreError>) -> String {
+    result.unwrap_err().to_string()
+}
+
+/// How the store failed a call.
+#[track_caller]
+fn kind<T: Debug>(result: Result<T, AcquireError>) -> StoreErrorKind {
+    match result {
+        Err(AcquireError::Store { kind, .. }) => kind,
+        other => panic!("expected the store to fail, got {other:?}"),
+    }
+}
