@@ -70,7 +70,7 @@ fn run(store: &str) {
 
     let backlog = fleet(1, "20/s");
     let (worker, bucket) = (backlog.spawn(Work::of(200), &[]).unwrap(), backlog.bucket().unwrap());
-    let wait = |second| {
+    let wait = |second: u64| {
         backlog.sleep_until(Duration::from_millis(1_013 * second));
         let asked = backlog.elapsed();
         bucket.request(1).priority(Priority::High).wait().unwrap();

@@ -15,6 +15,7 @@ use crate::permit::{Grant, Issuer};
 use crate::scheduler::{Options, Schedule, Scheduler};
 #[cfg(feature = "_store")]
 use crate::store::{KeyPart, Link, Specs};
+use crate::time::{Instant, Span};
 use crate::wait::handle::{Handle, Sealed, Verdict};
 use crate::{AcquireError, Clock};
 
@@ -83,11 +84,12 @@ impl<K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Handle for Key<'_, K, A, Q> {
 
     #[inline]
     fn try_quickly(self, cost: A::Cost) -> Verdict<A::Cost> {
-        let mut shard = self.lock();
+        // Reading the clock first lets the processor do that while it takes the lock.
+        let (time, mut shard) = (self.keyed.clock.quick(), self.lock());
         let Some(at) = shard.plain.position(self.hash, |key| self.key.is(key)) else {
             return self.try_other(shard, cost);
         };
-        let verdict = self.decide_plain(&mut shard, at, cost);
+        let verdict = self.decide_plain(&mut shard, at, cost, time);
         self.count_call(shard);
         verdict
     }
@@ -142,11 +144,11 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
         shard: &mut Shard<K, A::Rule>,
         at: usize,
         cost: A::Cost,
+        (now, lag): (Instant, Span),
     ) -> Verdict<A::Cost> {
         if shard.is_closed || !rule::can_charge(&shard.rule, cost) {
             return Verdict::Undecided;
         }
-        let (now, lag) = self.keyed.clock.quick();
         shard.follow_calendar(now, &self.keyed.clock);
         let entry = &mut shard.plain.entries[at].1;
         let taken = rule::try_take(&shard.rule, &mut entry.state, cost, now).map(|()| {
@@ -167,7 +169,7 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
         };
         let Some(Held { mut shard, place, .. }) = held else { return Verdict::Undecided };
         let verdict = match place {
-            Place::Plain(at) => self.decide_plain(&mut shard, at, cost),
+            Place::Plain(at) => self.decide_plain(&mut shard, at, cost, self.keyed.clock.quick()),
             Place::Full(at) => self.decide_full(&mut shard, at, cost),
             #[cfg(feature = "_store")]
             Place::Stored(_) => Verdict::Undecided,

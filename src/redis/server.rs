@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::failure::{self, kind_of, timed_out};
+use crate::permit::Issuer;
 use crate::store::dispatcher::{Backend, Call};
 use crate::sync::Mutex;
 use crate::{StoreError, StoreErrorKind};
@@ -91,7 +92,10 @@ impl Server {
     /// Checks that limits can work here, with a key under `prefix`.
     pub(super) fn check(&self, prefix: &[u8]) -> Result<(), StoreError> {
         let (shared, mut probe) = (&self.shared, ::redis::cmd("EVAL"));
-        probe.arg(PROBE).arg(1).arg([prefix, b"\xff:probe:"].concat());
+        probe
+            .arg(PROBE)
+            .arg(1)
+            .arg([prefix, format!("probe-{}", Issuer::random().0).as_bytes()].concat());
         let check = async {
             let mut connection = shared.current.lock().connection.clone();
             connection.warm_up(&shared.seeds[0]).await?;

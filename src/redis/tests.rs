@@ -174,7 +174,8 @@ fn script_does_what_the_step_does_for_every_algorithm() {
         let (scale, mut clock) =
             (if seed % 5 == 0 { 1 << 33 } else { 1 }, Instant(1_800_000_000_000_000));
         let is_calm = seed % 12 == 3;
-        let long_log = Specs::new(1, |_| Spec::window(Kind::SlidingLog, "9k/3s".parse().unwrap()).unwrap());
+        let long_log =
+            Specs::new(1, |_| Spec::window(Kind::SlidingLog, "9k/3s".parse().unwrap()).unwrap());
         let specs = if is_calm { long_log } else { random_specs(&kinds, scale, &mut random) };
         let statement = Statement::of(&specs, Instant::ORIGIN);
         let new_process = |client: u64| {

@@ -11,9 +11,11 @@ use std::time::Duration;
 use super::error::StoreError;
 use super::message::{Answer, Request};
 use crate::notifier::Notifier;
-use crate::sync::{self, Condvar, Mutex};
+use crate::sync::{self, Condvar, Mutex, MutexGuard};
 use crate::time::{Instant, Span};
 use crate::{Clock, StoreErrorKind};
+
+const YIELDS_BEFORE_SLEEPING: u32 = 16;
 
 /// A store's way to its data.
 pub(crate) trait Backend: Send + Sync + 'static {
@@ -85,6 +87,8 @@ struct State {
     /// By their time, and then by their client's id.
     timers: BTreeMap<(Instant, u64), Arc<dyn Caller>>,
     is_sending: bool,
+    /// How many callers are ready to send the next batch.
+    senders: usize,
     is_stopped: bool,
     /// When the store's thread will wake by itself. It is the origin while it is awake.
     alarm: Instant,
@@ -97,7 +101,7 @@ impl Dispatcher {
         if !state.is_stopped {
             state.ready.push(caller);
         }
-        if !is_sent_by_caller && !state.is_sending {
+        if !is_sent_by_caller && self.needs_own_thread(&state) {
             drop(state);
             self.has_work.notify_one();
         }
@@ -115,31 +119,48 @@ impl Dispatcher {
         }
     }
 
-    /// Sends the next batch from the calling thread, unless one is being sent already.
-    pub(super) fn send(&self) {
-        if !self.backend.can_run_here() || self.send_batch(false) {
+    /// For a thread that waits for an answer, of which `notifier` is told. It sends the next batch
+    /// itself if nobody else is sending. A round trip often ends sooner than a thread can be put to
+    /// sleep and woken, so it first yields a few times.
+    pub(super) fn send(&self, notifier: &Notifier) {
+        let can_send = self.backend.can_run_here();
+        let mut state = self.state.lock();
+        state.senders += usize::from(can_send);
+        for _ in 0..if can_send { YIELDS_BEFORE_SLEEPING } else { 0 } {
+            if notifier.is_notified() || (state.ready.is_empty() && !state.is_sending) {
+                break;
+            } else if state.is_sending {
+                MutexGuard::unlocked(&mut state, std::thread::yield_now);
+            } else {
+                self.send_batch(&mut state);
+            }
+        }
+        state.senders -= usize::from(can_send);
+        if self.needs_own_thread(&state) {
+            drop(state);
             self.has_work.notify_one();
         }
     }
 
-    /// Says whether that has left work for the store's thread.
-    fn send_batch(&self, even_if_empty: bool) -> bool {
-        let mut state = self.state.lock();
-        if state.is_sending || (state.ready.is_empty() && !even_if_empty) {
-            return false;
-        }
+    fn needs_own_thread(&self, state: &State) -> bool {
+        let has_calls = !state.ready.is_empty() || self.backend.has_calls_under_way();
+        has_calls && !state.is_sending && state.senders == 0
+    }
+
+    fn send_batch(&self, state: &mut MutexGuard<'_, State>) {
         state.is_sending = true;
+        if state.senders > 1 {
+            // Those who were just answered are probably about to ask again.
+            MutexGuard::unlocked(state, std::thread::yield_now);
+        }
         let callers = std::mem::take(&mut state.ready);
-        drop(state);
-
-        let call = |caller: Arc<dyn Caller>| {
-            Some(Call { request: Arc::clone(&caller).request()?, caller })
-        };
-        self.backend.exchange(callers.into_iter().filter_map(call).collect());
-
-        let mut state = self.state.lock();
+        MutexGuard::unlocked(state, || {
+            let call = |caller: Arc<dyn Caller>| {
+                Some(Call { request: Arc::clone(&caller).request()?, caller })
+            };
+            self.backend.exchange(callers.into_iter().filter_map(call).collect());
+        });
         state.is_sending = false;
-        !state.ready.is_empty() || self.backend.has_calls_under_way()
     }
 
     fn run(&self) {
@@ -151,18 +172,18 @@ impl Dispatcher {
                 .range(..=(now, u64::MAX))
                 .map(|(_, caller)| Arc::clone(caller))
                 .collect();
-            let has_calls = !state.is_sending
-                && (!state.ready.is_empty() || self.backend.has_calls_under_way());
-            if due.is_empty() && !has_calls {
+            if due.is_empty() && !self.needs_own_thread(&state) {
                 state.alarm = state.timers.keys().next().map_or(Instant::NEVER, |key| key.0);
                 let timeout = (state.alarm < Instant::NEVER).then(|| (state.alarm - now).into());
                 state = sync::wait(&self.has_work, state, timeout);
                 state.alarm = Instant::ORIGIN;
             } else {
-                drop(state);
-                due.into_iter().for_each(|caller| caller.on_timer());
-                self.send_batch(has_calls);
-                state = self.state.lock();
+                MutexGuard::unlocked(&mut state, || {
+                    due.into_iter().for_each(|caller| caller.on_timer())
+                });
+                if self.needs_own_thread(&state) {
+                    self.send_batch(&mut state);
+                }
             }
         }
     }

@@ -7,6 +7,7 @@ use super::any_rule::Specs;
 use super::client::Client;
 use super::dispatcher::Owner;
 use super::session::{Common, Session};
+use crate::notifier::Notifier;
 use crate::permit::Issuer;
 use crate::sync::Mutex;
 use crate::time::Instant;
@@ -88,8 +89,8 @@ impl Link {
         self.stated_at.store(self.owner.0.clock.now().0, Ordering::Relaxed);
     }
 
-    pub(crate) fn send(&self) {
-        self.owner.0.send();
+    pub(crate) fn send(&self, notifier: &Notifier) {
+        self.owner.0.send(notifier);
     }
 
     pub(crate) fn stats<C: Cost>(&self) -> Stats<C> {

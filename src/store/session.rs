@@ -62,6 +62,8 @@ pub(super) struct Session {
     pub(super) is_sent_by_caller: bool,
     /// Whether a waiter has left, so that our claim may be for too much.
     pub(super) has_stale_claim: bool,
+    /// Whether the last offers were refused as one.
+    pub(super) must_not_merge: bool,
     /// Those who wait for the end of the next round trip.
     pub(super) observers: Vec<Arc<Notifier>>,
     /// How the last round trip failed, and when to try again unasked.
@@ -83,6 +85,8 @@ pub(super) struct Newcomer {
 pub(super) struct Trip {
     pub(super) sent: Instant,
     pub(super) offers: Vec<(Ticket, Offer)>,
+    /// Whether they were sent as one.
+    pub(super) is_merged: bool,
     /// How many newcomers there were, and the last change that it carries.
     pub(super) newcomers: usize,
     pub(super) last_change: u64,
@@ -126,6 +130,7 @@ impl Session {
             must_ask: false,
             is_sent_by_caller: false,
             has_stale_claim: false,
+            must_not_merge: false,
             observers: Vec::new(),
             failure: None,
             fallback: None,

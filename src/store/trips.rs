@@ -7,6 +7,7 @@ use super::step::{HORIZON, LEAD};
 use super::turns::Turn;
 use super::view::{NEWS_DELAY, View};
 use crate::algorithm::rule::{self, Rule};
+use crate::algorithm::spec::Kind;
 use crate::cost::Tokens;
 use crate::limit::Limit;
 use crate::permit::Grant;
@@ -88,7 +89,7 @@ impl Session {
         }
         // While the fallback is in force, a round trip only finds out whether the store is back.
         let offers = if self.active_fallback().is_some() { Vec::new() } else { self.offers() };
-        let changes = self.outbox.to_send(self.now);
+        let (merged, changes) = (self.merged(&offers), self.outbox.to_send(self.now));
         let clock = self.view.as_ref().map_or(Instant(self.now.0 / 1_000), |view| {
             view.clock + Span((self.now - view.received).0 / 1_000)
         });
@@ -97,13 +98,15 @@ impl Session {
             valid_until: clock + Span(self.common.timeout.0 / 1_000),
             known: self.view.as_ref().map(|view| view.known()).unwrap_or_default(),
             statement: self.statement,
-            offers: offers.iter().map(|&(_, offer)| offer).collect(),
+            offers: merged
+                .map_or_else(|| offers.iter().map(|&(_, offer)| offer).collect(), |it| vec![it]),
             changes,
         };
-        self.has_stale_claim = false;
+        (self.has_stale_claim, self.must_not_merge) = (false, false);
         self.trip = Some(Trip {
             sent: self.now,
             offers,
+            is_merged: merged.is_some(),
             newcomers: self.newcomers.len(),
             last_change: request.changes.last().map_or(0, |change| change.0),
             stated_at: self.statement.stated_at,
@@ -160,10 +163,28 @@ impl Session {
         offers
     }
 
+    /// All offers as one, if there seems to be plenty. That spares the store a step for each. If it
+    /// is refused, they are offered one by one.
+    fn merged(&self, offers: &[(Ticket, Offer)]) -> Option<Offer> {
+        let ([(_, first), .., (_, last)], Some(view)) = (offers, &self.view) else { return None };
+        let add = |sum: Offer, (_, next): &(Ticket, Offer)| Offer {
+            cost: sum.cost.plus(next.cost),
+            weight: sum.weight + next.weight,
+            ..sum
+        };
+        let sum = offers[1..].iter().fold(Offer { waits: false, ..*first }, add);
+        // A leaky bucket admits any sum, and would let them all go at once.
+        let is_summable = first.priority == last.priority
+            && self.specs.iter().all(|spec| spec.kind != Kind::LeakyBucket);
+        let is_plenty = view.record.claims.is_empty()
+            && sum.cost.minus(view.available(self.id, self.now)).is_zero();
+        (is_summable && is_plenty && !self.must_not_merge).then_some(sum)
+    }
+
     /// Ends the round trip that is under way.
     pub(super) fn receive(&mut self, answer: Result<Answer, StoreErrorKind>) {
         let mut trip = self.trip.take().expect("an answer follows a request");
-        let answer = match answer {
+        let mut answer = match answer {
             Ok(answer) => answer,
             Err(kind) => return self.fail(trip, kind),
         };
@@ -179,7 +200,11 @@ impl Session {
                 clock: answer.clock,
             }));
         }
-        if answer.status != Status::Done {
+        if trip.is_merged {
+            self.must_not_merge = answer.turns[0].is_none();
+            answer.turns = vec![answer.turns[0]; trip.offers.len()];
+        }
+        if answer.status != Status::Done || self.must_not_merge {
             self.must_ask = true;
             return self.observers.append(&mut trip.observers);
         }

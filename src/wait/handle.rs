@@ -1,6 +1,7 @@
 //! The way to one limit, and the calls that are the same for a throttle and for a key.
 
 use crate::cost::Tokens;
+use crate::notifier::Notifier;
 use crate::permit::{Grant, Issuer, Outcome};
 use crate::scheduler::{Control, Schedule};
 use crate::time::{Instant, Span};
@@ -100,7 +101,7 @@ pub(crate) fn look<H: Handle, T>(
     if handle.link().is_some() {
         let notifier = std::sync::Arc::default();
         with(handle, |limit| limit.refresh(&notifier));
-        send_to_store(handle);
+        send_to_store(handle, &notifier);
         while !notifier.is_notified() {
             notifier.wait(None);
         }
@@ -109,10 +110,10 @@ pub(crate) fn look<H: Handle, T>(
 }
 
 /// Has this thread make the round trip that it is about to wait for, if there is a store.
-pub(crate) fn send_to_store(_handle: impl Handle) {
+pub(crate) fn send_to_store(_handle: impl Handle, _notifier: &Notifier) {
     #[cfg(feature = "_store")]
     if let Some(link) = _handle.link() {
-        link.send();
+        link.send(_notifier);
     }
 }
 

@@ -92,7 +92,7 @@ impl<H: Handle> Request<H> {
         let (notifier, clock) = (Arc::default(), self.handle.clock());
         let mut step = self.join(&notifier);
         if let Step::Sleep { .. } = step {
-            handle::send_to_store(self.handle);
+            handle::send_to_store(self.handle, &notifier);
         }
         let mut has_slept = false;
         loop {

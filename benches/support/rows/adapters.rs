@@ -116,12 +116,16 @@ fn ureq_with_tuple() -> Row {
 
 /// A server's layer with a limit for each of 1,000 peer addresses.
 fn reject(name: &str, limit: Limit) -> Row {
-    use axum::{body::Body, http::Request, http::Response, http::request::Parts};
+    use axum::{
+        body::Body, extract::ConnectInfo, http::Request, http::Response, http::request::Parts,
+    };
     use std::net::SocketAddr;
 
     fn ask(service: &mut impl Service<Request<Body>, Response = Response<Body>>, n: u64) -> bool {
         let mut request = Request::new(Body::empty());
-        request.extensions_mut().insert(SocketAddr::from((((n % 1_000) as u32).to_be_bytes(), 80)));
+        request
+            .extensions_mut()
+            .insert(ConnectInfo(SocketAddr::from((((n % 1_000) as u32).to_be_bytes(), 80))));
         ready(service.ready()).is_ok()
             && ready(service.call(request)).is_ok_and(|it| it.status() == 200)
     }
@@ -130,7 +134,9 @@ fn reject(name: &str, limit: Limit) -> Row {
             std::future::ready(Ok::<_, Infallible>(Response::new(Body::empty())))
         })
     };
-    let address = |request: &Parts| request.extensions.get::<SocketAddr>().map(SocketAddr::ip);
+    let address = |request: &Parts| {
+        request.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.0.ip())
+    };
     let theirs = move || {
         let mut config = tower_governor::governor::GovernorConfigBuilder::default();
         let config = config

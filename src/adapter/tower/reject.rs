@@ -48,7 +48,7 @@ pub struct RejectLayer(Arc<dyn Admit>);
 impl RejectLayer {
     /// One limit for all requests.
     pub fn new<A: Algorithm>(throttle: impl Into<Arc<Throttle<A>>>) -> Self {
-        Self(throttle.into())
+        Self(Arc::new(throttle.into()))
     }
 
     /// One limit for each key that `key` finds. Requests for which it finds none share one more.
@@ -77,7 +77,7 @@ enum Admission {
 }
 
 trait Admit: Send + Sync {
-    fn admit(self: Arc<Self>, request: &Parts) -> Admission;
+    fn admit(&self, request: &Parts) -> Admission;
 }
 
 /// Owns the way to one limit, so that a future can hold it.
@@ -120,9 +120,9 @@ impl<K: Clone + Hash + Eq + Send + Sync + 'static, A: Algorithm> Target for (Arc
     }
 }
 
-impl<A: Algorithm> Admit for Throttle<A> {
-    fn admit(self: Arc<Self>, _: &Parts) -> Admission {
-        Target::admit(self)
+impl<A: Algorithm> Admit for Arc<Throttle<A>> {
+    fn admit(&self, _: &Parts) -> Admission {
+        Target::admit(Arc::clone(self))
     }
 }
 
@@ -137,7 +137,7 @@ where
     A: Algorithm,
     F: Fn(&Parts) -> Option<K> + Send + Sync,
 {
-    fn admit(self: Arc<Self>, request: &Parts) -> Admission {
+    fn admit(&self, request: &Parts) -> Admission {
         match (self.key)(request) {
             Some(key) => (Arc::clone(&self.keyed), key).admit(),
             None => Target::admit(Arc::clone(self.keyed.keyless())),
@@ -175,7 +175,7 @@ where
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (parts, body) = request.into_parts();
-        let admission = Arc::clone(&self.layer.0).admit(&parts);
+        let admission = self.layer.0.admit(&parts);
         let request = Request::from_parts(parts, body);
         match admission {
             Admission::Decided(Ok(refund)) => RejectFuture {
@@ -239,16 +239,18 @@ impl<S: Service<R, Response = Response<Out>>, R, Out: Default> Future for Reject
 
 fn rejection<Out: Default>(error: &AcquireError) -> Response<Out> {
     /// The largest whole number that a structured field can hold.
-    const MAX_SECONDS: u128 = 999_999_999_999_999;
+    const MAX_SECONDS: u64 = 999_999_999_999_999;
     let mut response = Response::new(Out::default());
     response.extensions_mut().insert(Rejected);
     *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
     if let Some(wait) = error.retry_after() {
-        let seconds = wait.as_nanos().div_ceil(1_000_000_000).clamp(1, MAX_SECONDS) as u64;
-        let field = HeaderValue::try_from(format!("\"default\";r=0;t={seconds}"));
+        let seconds =
+            wait.as_secs().saturating_add((wait.subsec_nanos() > 0).into()).clamp(1, MAX_SECONDS);
+        let seconds = HeaderValue::from(seconds);
+        let field = HeaderValue::try_from([br#""default";r=0;t="#, seconds.as_bytes()].concat());
         *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
         let headers = response.headers_mut();
-        headers.insert(RETRY_AFTER, seconds.into());
+        headers.insert(RETRY_AFTER, seconds);
         headers.insert(
             const { HeaderName::from_static("ratelimit") },
             field.expect("it is plain ASCII"),
