@@ -15,6 +15,7 @@
 //! | share a token bucket between threads or tasks | [`TokenBucket`] |
 //! | share another [algorithm], or several limits at once | [`Throttle`] |
 //! | keep one limit for each host or tenant | [`Keyed`] |
+//! | follow an upstream's headers and 429s | [`Feedback`] |
 //! | set a priority or a deadline | [`Request`] |
 //! | decide on times of your own, with no lock and no clock | [`Limiter`], [`replay`] |
 //! | test without sleeping | [`ManualClock`] |
@@ -26,7 +27,7 @@
 //! 2. **Never too few.** The achieved rate is the configured one, however often you ask, as long
 //!    as the capacity and the waiting demand last for one overshoot of a sleep.
 //! 3. **In order.** First come, first served within a priority. Nobody passes the line.
-//! 4. **One wake-up per grant.** No herd, no polling, no thread of our own.
+//! 4. **One wake-up per grant.** No herd, no polling, and no thread unless there is a store.
 //! 5. **A request that fails takes nothing**, and those behind it move up at once.
 //! 6. **Hints are enough.** `retry_after` is never too short, if nobody else takes meanwhile.
 //! 7. **No input panics, wraps or hangs.** An impossible request fails at once and says why.
@@ -40,10 +41,12 @@
 //! | `tokio` | `acquire_async` and `request(..).await` on tokio's timer; `TokioClock`; tokio's `AsyncRead` and `AsyncWrite` for `io::Throttled` |
 //! | `async-io` | the same two futures on any executor |
 //! | `serde` | [`Rate`] as its text |
-//! | `tower` | a `Layer`; turns on `tokio` |
-//! | `ureq` | middleware that follows `Retry-After` |
+//! | `http` | `Feedback::from_http` |
+//! | `tower` | a layer that makes calls wait, and with `http` one that answers 429; turns on `tokio` |
+//! | `ureq` | middleware that reports each response; turns on `http` |
 //! | `reqwest` | the same for `reqwest-middleware`; turns on `tokio` |
-//! | `redis` | one bucket across processes, on Redis or Valkey |
+//! | `sqlite` | limits that the processes of one machine share, and that outlive a restart |
+//! | `redis` | limits that a fleet shares, on Redis or Valkey |
 //! | `redis-tls` | `rediss://` URLs, on the platform's TLS library |
 
 #![forbid(unsafe_code)]

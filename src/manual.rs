@@ -7,16 +7,17 @@ macro_rules! pages {
 }
 
 pages! {
+    #[cfg(all(feature = "redis", feature = "ureq"))]
     readme: "../README.md",
-    #[cfg(all(feature = "reqwest", feature = "serde", feature = "ureq"))]
+    #[cfg(all(feature = "reqwest", feature = "serde", feature = "tower", feature = "ureq"))]
     adapters: "../docs/adapters.md",
     algorithms: "../docs/algorithms.md",
     comparison: "../docs/comparison.md",
     design: "../docs/design.md",
     keys: "../docs/keys.md",
     performance: "../docs/performance.md",
-    #[cfg(feature = "redis")]
-    redis: "../docs/redis.md",
+    #[cfg(all(feature = "redis", feature = "sqlite"))]
+    stores: "../docs/stores.md",
     #[cfg(feature = "tokio")]
     testing: "../docs/testing.md",
     upstream: "../docs/upstream.md",

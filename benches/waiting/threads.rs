@@ -137,7 +137,7 @@ pub fn timeouts() {
 }
 
 pub fn log() {
-    for (count, millis) in [(10, 5), (20, 10), (200, 100)] {
+    for (count, millis) in [(10, 5), (20, 10), (200, 101)] {
         let rate = penstock::Rate::new(count, Duration::from_millis(millis)).unwrap();
         let log = penstock::Throttle::from(penstock::algorithm::SlidingLog::new(rate).unwrap());
         let run = run(64, |_| assert!(log.acquire(1, None).is_ok()));

@@ -76,7 +76,7 @@ impl Rule for Fixed {
 
     #[inline]
     fn capacity(&self) -> u64 {
-        self.0.count
+        self.0.capacity
     }
 
     fn fresh(&self) -> Count {

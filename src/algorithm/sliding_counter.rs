@@ -97,7 +97,7 @@ impl Rule for Weighted {
 
     #[inline]
     fn capacity(&self) -> u64 {
-        self.0.count
+        self.0.capacity
     }
 
     fn fresh(&self) -> Counts {

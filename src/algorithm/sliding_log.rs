@@ -112,7 +112,7 @@ impl Rule for Rolling {
 
     #[inline]
     fn capacity(&self) -> u64 {
-        self.0.count
+        self.0.capacity
     }
 
     fn fresh(&self) -> Log {

@@ -28,6 +28,8 @@ pub(crate) struct Waiter<C> {
     pub(crate) alarm: Instant,
     /// By how much its alarm may be too late before it is woken to set a new one.
     pub(crate) tolerance: Span,
+    /// When it last looked, and the turn that was forecast then.
+    pub(crate) last_forecast: Option<(Instant, Instant)>,
     pub(crate) notifier: Arc<Notifier>,
 }
 

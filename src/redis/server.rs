@@ -145,7 +145,7 @@ impl Backend for Server {
 impl Drop for Server {
     fn drop(&mut self) {
         // A plain drop would block, which panics inside a task.
-        self.runtime.take().map(Runtime::shutdown_background);
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
     }
 }
 

@@ -30,6 +30,14 @@ pub(super) struct SilentTimeout {
     first_turn: Instant,
 }
 
+pub(super) struct Alarm {
+    pub(super) time: Instant,
+    /// By how much it may become too late.
+    pub(super) tolerance: Span,
+    /// The turn that was forecast, which is no earlier.
+    pub(super) turn: Instant,
+}
+
 pub(super) struct Forecast<'a, R: Rule> {
     pub(super) limit: &'a Limit<R>,
     pub(super) queue: &'a WaitQueue<R::Cost>,
@@ -41,28 +49,37 @@ impl<R: Rule> Forecast<'_, R> {
         self.queue.len() <= SHORT_LINE
     }
 
-    /// When a waiter has to look again, and by how much that may become too late.
-    pub(super) fn alarm(&self, ticket: Ticket, silent: Option<SilentTimeout>) -> (Instant, Span) {
+    /// When a waiter has to look again.
+    pub(super) fn alarm(&self, ticket: Ticket, silent: Option<SilentTimeout>) -> Alarm {
         let waiter = self.queue.get(ticket).expect("only someone in line sets an alarm");
-        let tolerance = |turn: Instant| Span((turn - waiter.joined).0 / TOLERANCE);
-        if self.is_short() {
-            let end = self.played_end(ticket);
-            return (end, if end == Instant::NEVER { Span::ZERO } else { tolerance(end) });
-        }
-        let turn = self.earliest(
-            &self.queue.ahead_of(ticket, waiter.weight),
-            waiter.cost,
-            self.head_turn(),
-        );
-        let tolerance = if turn == Instant::NEVER { tolerance(self.now) } else { tolerance(turn) };
-        let check = match silent {
-            Some(silent) if turn >= silent.first_turn => {
-                silent.first_deadline.max(self.now + tolerance)
+        let (now, head_turn) = (self.now, self.head_turn());
+        let turn = match self.is_short() {
+            true => self.played_end(ticket),
+            false => {
+                self.earliest(&self.queue.ahead_of(ticket, waiter.weight), waiter.cost, head_turn)
             }
-            _ => Instant::NEVER,
         };
-        // The head's turn and all deadlines are still to come, so this is not in the past.
-        (turn.min(check).min(waiter.deadline), tolerance)
+        let waits_until = if turn == Instant::NEVER { now } else { turn };
+        let tolerance = Span((waits_until - waiter.joined).0 / TOLERANCE);
+
+        let mut time = turn.min(waiter.deadline);
+        // If its turn has been moving up, it expects that to go on. An alarm that is early costs
+        // one look, and one that keeps falling behind would cost many.
+        if let Some((then, old_turn)) = waiter.last_forecast.filter(|it| it.0 < now && turn < it.1)
+        {
+            let (passed, moved) = ((now - then).0 as f64, (old_turn - turn).0 as f64);
+            time = time.min(now + Span(((turn - now).0 as f64 * passed / (passed + moved)) as u64));
+        }
+        if let Some(silent) = silent.filter(|silent| turn >= silent.first_turn) {
+            time = time.min(silent.first_deadline.max(now + tolerance));
+        }
+        // Nothing happens before `head_turn`, which is still to come. The head may expect to be
+        // passed once another has timed out, but the scheduler holds it to its present turn.
+        time = time.max(head_turn);
+        if self.queue.head().is_some_and(|head| head.0 == ticket) {
+            time = time.min(self.limit.turn(waiter.cost, now));
+        }
+        Alarm { time, tolerance, turn }
     }
 
     /// A time by which someone in line has had their turn.

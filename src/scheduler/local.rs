@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::forecast::{Forecast, SilentTimeout};
+use super::forecast::{Alarm, Forecast, SilentTimeout};
 use super::schedule::{Ask, Control, Schedule, Step};
 use crate::algorithm::rule::{self, Rule};
 use crate::algorithm::spec::Setting;
@@ -299,13 +299,11 @@ impl<R: Rule> Schedule<R::Cost> for Scheduler<R> {
         if line.has_changed {
             line.silent_timeout = forecast.silent_timeout();
         }
-        let (mut alarm, tolerance) = forecast.alarm(ticket, line.silent_timeout);
-        // The head may expect to be passed once another has timed out, but `finish` holds it to
-        // its present turn, and would wake it again at once.
-        if let Some((_, head)) = line.queue.head().filter(|head| head.0 == ticket) {
-            alarm = alarm.min(self.limit.turn(head.cost, self.now));
-        }
-        line.queue.update(ticket, |waiter| (waiter.alarm, waiter.tolerance) = (alarm, tolerance));
+        let Alarm { time: alarm, tolerance, turn } = forecast.alarm(ticket, line.silent_timeout);
+        line.queue.update(ticket, |waiter| {
+            (waiter.alarm, waiter.tolerance, waiter.last_forecast) =
+                (alarm, tolerance, Some((self.now, turn)));
+        });
         Step::Sleep { ticket, alarm }
     }
 

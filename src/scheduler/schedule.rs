@@ -43,6 +43,7 @@ impl<C: Copy> Ask<C> {
             is_task: self.is_task,
             alarm: Instant::ORIGIN,
             tolerance: Span::ZERO,
+            last_forecast: None,
             notifier: Arc::clone(notifier),
         }
     }

@@ -203,7 +203,8 @@ fn read_spec(input: &mut Reader) -> Option<Spec> {
         (input.whole()?, input.whole()?, input.span()?, input.span()?);
     let is_sound =
         [count, period.0].iter().all(|number| (1..=super::numbers::LARGEST).contains(number));
-    is_sound.then(|| stored_spec(kind, capacity, count, period, margin))
+    (is_sound && (kind.is_bucket() || capacity == count))
+        .then(|| stored_spec(kind, capacity, count, period, margin))
 }
 
 #[cfg(any(test, feature = "sqlite"))]

@@ -62,7 +62,8 @@ fn unusable_file_names_the_cause_and_is_left_untouched() {
         permissions.set_readonly(true);
         fs::set_permissions(path, permissions).unwrap();
     };
-    let cases: [(&dyn Fn(&Path), &str); 4] = [
+    type Prepare<'a> = &'a dyn Fn(&Path);
+    let cases: [(Prepare, &str); 4] = [
         (
             &|path| {
                 fs::write(path, "this is no database, but it is long enough".repeat(9)).unwrap()

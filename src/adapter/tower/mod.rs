@@ -19,6 +19,8 @@
 //! # Ok(()) }
 //! ```
 
+#[cfg(feature = "http")]
+mod admission;
 mod deferred;
 #[cfg(feature = "http")]
 mod reject;

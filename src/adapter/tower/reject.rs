@@ -5,7 +5,6 @@ use std::hash::Hash;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use ::http::header::RETRY_AFTER;
 use ::http::request::Parts;
@@ -14,10 +13,9 @@ use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
+use super::admission::{Admission, Admit, Asking, PerKey, Refund};
 use crate::algorithm::Algorithm;
-use crate::cost::Tokens;
-use crate::wait::handle::{self, Handle};
-use crate::{AcquireError, Cost, Key, Keyed, Throttle};
+use crate::{AcquireError, Keyed, Throttle};
 
 /// Answers 429 at once when a request is over the limit. Needs features `tower` and `http`.
 ///
@@ -63,85 +61,6 @@ impl RejectLayer {
         A: Algorithm,
     {
         Self(Arc::new(PerKey { keyed: keyed.into(), key }))
-    }
-}
-
-/// Gives a request's token back.
-type Refund = Box<dyn FnOnce() + Send>;
-type Asking = Pin<Box<dyn Future<Output = Result<Refund, AcquireError>> + Send>>;
-
-enum Admission {
-    Decided(Result<Refund, AcquireError>),
-    /// A store has to be asked.
-    Pending(Asking),
-}
-
-trait Admit: Send + Sync {
-    fn admit(&self, request: &Parts) -> Admission;
-}
-
-/// Owns the way to one limit, so that a future can hold it.
-trait Target: Send + Sync + Sized + 'static {
-    type Cost: Cost;
-
-    fn handle(&self) -> impl Handle<Cost = Self::Cost> + Send;
-
-    fn admit(self) -> Admission {
-        let cost = Tokens::from_fn(|_| 1);
-        let refund = |target: Self, permit| -> Refund {
-            Box::new(move || handle::settle(target.handle(), permit, Tokens::zero()))
-        };
-        match handle::try_quickly(self.handle(), cost)
-            .or_else(|| handle::try_slowly(self.handle(), cost))
-        {
-            Some(outcome) => Admission::Decided(outcome.map(|permit| refund(self, permit))),
-            None => Admission::Pending(Box::pin(async move {
-                let request = crate::Request::new(self.handle(), cost);
-                let permit = request.timeout(Duration::ZERO).fail_fast().await?;
-                Ok(refund(self, permit))
-            })),
-        }
-    }
-}
-
-impl<A: Algorithm> Target for Arc<Throttle<A>> {
-    type Cost = A::Cost;
-
-    fn handle(&self) -> impl Handle<Cost = A::Cost> + Send {
-        &**self
-    }
-}
-
-impl<K: Clone + Hash + Eq + Send + Sync + 'static, A: Algorithm> Target for (Arc<Keyed<K, A>>, K) {
-    type Cost = A::Cost;
-
-    fn handle(&self) -> impl Handle<Cost = A::Cost> + Send {
-        Key::new(&self.0, &self.1)
-    }
-}
-
-impl<A: Algorithm> Admit for Arc<Throttle<A>> {
-    fn admit(&self, _: &Parts) -> Admission {
-        Target::admit(Arc::clone(self))
-    }
-}
-
-struct PerKey<K, A: Algorithm, F> {
-    keyed: Arc<Keyed<K, A>>,
-    key: F,
-}
-
-impl<K, A, F> Admit for PerKey<K, A, F>
-where
-    K: Clone + Hash + Eq + Send + Sync + 'static,
-    A: Algorithm,
-    F: Fn(&Parts) -> Option<K> + Send + Sync,
-{
-    fn admit(&self, request: &Parts) -> Admission {
-        match (self.key)(request) {
-            Some(key) => (Arc::clone(&self.keyed), key).admit(),
-            None => Target::admit(Arc::clone(self.keyed.keyless())),
-        }
     }
 }
 

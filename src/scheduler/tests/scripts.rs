@@ -17,10 +17,11 @@ use crate::algorithm::{Algorithm, Bucket, FixedWindow, LeakyBucket, SlidingCount
 use crate::cost::Tokens;
 use crate::limit::Limit;
 use crate::notifier::Notifier;
+use crate::permit::Outcome;
 use crate::queue::Ticket;
 use crate::scheduler::{Ask, Control, Options, Schedule, Scheduler, Step};
 use crate::time::{Instant, Span};
-use crate::{AcquireError, Clock, Feedback, ManualClock, Permit, Priority, Rate};
+use crate::{Clock, Feedback, ManualClock, Priority, Rate};
 
 struct Sleeper {
     ticket: Ticket,
@@ -34,7 +35,7 @@ struct Run<R: Rule> {
     clock: Clock,
     asleep: BTreeMap<usize, Sleeper>,
     /// When each caller learnt its outcome.
-    ended: BTreeMap<usize, (Instant, Result<Permit<R::Cost>, AcquireError>)>,
+    ended: BTreeMap<usize, (Instant, Outcome<R::Cost>)>,
     wake_ups: usize,
 }
 
@@ -217,8 +218,8 @@ impl<R: Rule> Script<R> {
         self.note_waits();
     }
 
-    /// A waiter's wait is as long as its alarm says, if that is for its turn. If the alarm is only
-    /// for a look or a deadline, the wait is at most that of a newcomer at the back.
+    /// In a short line, a waiter's wait is as long as its first alarm says, or any later one. In a
+    /// long one the alarm may be only for a look, and the wait is at most that of a newcomer.
     fn note_waits(&mut self) {
         let at_back =
             self.now + self.watched.scheduler.time_until(Tokens::from_fn(|_| 1)).unwrap().into();
