@@ -5,8 +5,7 @@
 mod support;
 
 use std::collections::VecDeque;
-use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::task::Poll;
 use std::time::Duration;
 
 use penstock::Priority::{High, Normal};
@@ -14,17 +13,7 @@ use penstock::algorithm::{
     Algorithm, Bucket, FixedWindow, LeakyBucket, SlidingCounter, SlidingLog,
 };
 use penstock::{Keyed, ManualClock, Priority};
-use support::{drained, full, hint, manual, ms, secs, waiter};
-
-fn poll<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
-    Pin::new(future).poll(&mut Context::from_waker(Waker::noop()))
-}
-
-fn in_line<F: IntoFuture<IntoFuture: Unpin>>(future: F) -> F::IntoFuture {
-    let mut future = future.into_future();
-    assert!(poll(&mut future).is_pending());
-    future
-}
+use support::{drained, full, hint, in_line, manual, ms, poll, secs, waiter};
 
 /// The tokens that High gets for each one of Normal, at 100/s. Each is a priority's arrivals in
 /// 100 ms and their cost. All have a timeout of 2 s.

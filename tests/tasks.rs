@@ -4,24 +4,13 @@
 
 mod support;
 
-use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::task::Poll;
 use std::time::Instant;
 
 use futures_lite::future::block_on;
 use penstock::algorithm::Bucket;
 use penstock::{AcquireError, Keyed, ManualClock, Priority, TokenBucket};
-use support::{drained, full, ms, secs, spawn, waiter};
-
-fn poll<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
-    Pin::new(future).poll(&mut Context::from_waker(Waker::noop()))
-}
-
-fn in_line<F: IntoFuture<IntoFuture: Unpin>>(future: F) -> F::IntoFuture {
-    let mut future = future.into_future();
-    assert!(poll(&mut future).is_pending());
-    future
-}
+use support::{drained, full, in_line, ms, poll, secs, spawn, waiter};
 
 #[test]
 fn thread_and_task_alternate() {

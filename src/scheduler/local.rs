@@ -324,8 +324,8 @@ impl<R: Rule> Schedule<R::Cost> for Scheduler<R> {
         }
         // It has had its turn, so it may take the tokens again before anyone in line does.
         self.settle(&permit, Tokens::zero());
-        let grant = self.check(cost).ok().and_then(|()| self.take_now(cost).ok());
-        self.stats.granted = self.stats.granted.minus(cost);
+        let grant = self.check(cost).ok().and_then(|()| self.limit.try_take(cost, self.now).ok());
+        self.stats.settle(Tokens::zero(), grant.map_or_else(Tokens::zero, |grant| grant.cost));
         self.note_change();
         grant.map(|grant| self.options.issuer.permit(grant))
     }

@@ -188,6 +188,25 @@ everywhere! {
         assert_eq!(taken, 2_000);
     }
 
+    #[cfg(all(feature = "http", feature = "tower"))]
+    fn adapters_take_the_same_limit(place) {
+        use axum::{Router, body::Body, http::Request, routing::get};
+        use penstock::tower::{RejectLayer, ThrottleLayer};
+        use tower::{Layer, ServiceExt};
+
+        let [here, there] = place.buckets(10, "1/h");
+        let mut writer = penstock::io::Throttled::new(Vec::new(), Arc::clone(&here));
+        std::io::Write::write_all(&mut writer, b"seven b").unwrap();
+        let echo = ThrottleLayer::new(here).layer(tower::service_fn(async |n: u8| Ok::<_, std::io::Error>(n)));
+        let app = Router::new().route("/", get(async || "hello")).layer(RejectLayer::new(there));
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            assert_eq!(echo.oneshot(7).await.unwrap(), 7);
+            for status in [200, 200, 429] {
+                assert_eq!(app.clone().oneshot(Request::new(Body::empty())).await.unwrap().status(), status);
+            }
+        });
+    }
+
     #[cfg(feature = "tokio")]
     fn cancelled_tasks_owe_nothing(place) {
         let [here, there] = place.buckets(5, "1/h");

@@ -2,7 +2,9 @@
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -88,4 +90,15 @@ pub fn assert_never_too_many(grants: &[(Duration, Duration)], capacity: u64, per
             );
         }
     }
+}
+
+pub fn poll<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
+    Pin::new(future).poll(&mut Context::from_waker(Waker::noop()))
+}
+
+/// Puts a request in line. Nothing wakes it afterwards.
+pub fn in_line<F: IntoFuture<IntoFuture: Unpin>>(future: F) -> F::IntoFuture {
+    let mut future = future.into_future();
+    assert!(poll(&mut future).is_pending());
+    future
 }

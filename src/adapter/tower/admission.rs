@@ -1,4 +1,4 @@
-//! Asking any limiter for one request's token, without blocking.
+//! Asking a throttle or a keyed limiter for one request's token, without blocking.
 
 use std::hash::Hash;
 use std::pin::Pin;
@@ -9,84 +9,69 @@ use ::http::request::Parts;
 
 use crate::algorithm::Algorithm;
 use crate::cost::Tokens;
-use crate::wait::handle::{self, Handle};
-use crate::{AcquireError, Cost, Key, Keyed, Throttle};
+use crate::permit::Outcome;
+use crate::wait::handle;
+use crate::{Key, Keyed, Permit, Request, Throttle};
 
-/// Gives a request's token back.
-pub(super) type Refund = Box<dyn FnOnce() + Send>;
-pub(super) type Asking = Pin<Box<dyn Future<Output = Result<Refund, AcquireError>> + Send>>;
+pub(super) type Asking<C> = Pin<Box<dyn Future<Output = Outcome<C>> + Send>>;
+type KeyOf<K> = Box<dyn Fn(&Parts) -> Option<K> + Send + Sync>;
 
-pub(super) enum Admission {
-    Decided(Result<Refund, AcquireError>),
-    /// A store has to be asked.
-    Pending(Asking),
+pub(super) enum Limits<K, A: Algorithm> {
+    All(Arc<Throttle<A>>),
+    PerKey(Arc<Keyed<K, A>>, KeyOf<K>),
 }
 
-pub(super) trait Admit: Send + Sync {
-    fn admit(&self, request: &Parts) -> Admission;
+/// The limit that one request falls under.
+pub(super) struct Target<K, A: Algorithm> {
+    limits: Arc<Limits<K, A>>,
+    key: Option<K>,
 }
 
-/// Owns the way to one limit, so that a future can hold it.
-trait Target: Send + Sync + Sized + 'static {
-    type Cost: Cost;
+/// Evaluates `$call` with `$handle` as the way to a target's limit.
+macro_rules! with_handle {
+    ($target:expr, $handle:ident => $call:expr) => {
+        match (&*$target.limits, &$target.key) {
+            (Limits::All(throttle), _) => {
+                let $handle = &**throttle;
+                $call
+            }
+            (Limits::PerKey(keyed, _), None) => {
+                let $handle = &**keyed.keyless();
+                $call
+            }
+            (Limits::PerKey(keyed, _), Some(key)) => {
+                let $handle = Key::new(keyed, key);
+                $call
+            }
+        }
+    };
+}
 
-    fn handle(&self) -> impl Handle<Cost = Self::Cost> + Send;
+impl<K: Clone + Hash + Eq + Send + Sync + 'static, A: Algorithm> Target<K, A> {
+    #[inline]
+    pub(super) fn of(limits: &Arc<Limits<K, A>>, request: &Parts) -> Self {
+        let key = if let Limits::PerKey(_, key_of) = &**limits { key_of(request) } else { None };
+        Self { limits: Arc::clone(limits), key }
+    }
 
-    fn admit(self) -> Admission {
+    /// It gives `None` if a store has to be asked.
+    #[inline]
+    pub(super) fn try_take(&self) -> Option<Outcome<A::Cost>> {
         let cost = Tokens::from_fn(|_| 1);
-        let refund = |target: Self, permit| -> Refund {
-            Box::new(move || handle::settle(target.handle(), permit, Tokens::zero()))
-        };
-        match handle::try_quickly(self.handle(), cost)
-            .or_else(|| handle::try_slowly(self.handle(), cost))
-        {
-            Some(outcome) => Admission::Decided(outcome.map(|permit| refund(self, permit))),
-            None => Admission::Pending(Box::pin(async move {
-                let request = crate::Request::new(self.handle(), cost);
-                let permit = request.timeout(Duration::ZERO).fail_fast().await?;
-                Ok(refund(self, permit))
-            })),
-        }
+        with_handle!(self, it => handle::try_quickly(it, cost).or_else(|| handle::try_slowly(it, cost)))
     }
-}
 
-impl<A: Algorithm> Target for Arc<Throttle<A>> {
-    type Cost = A::Cost;
-
-    fn handle(&self) -> impl Handle<Cost = A::Cost> + Send {
-        &**self
+    pub(super) fn ask_store(&self) -> Asking<A::Cost> {
+        let (target, cost) = (
+            Self { limits: Arc::clone(&self.limits), key: self.key.clone() },
+            Tokens::from_fn(|_| 1),
+        );
+        Box::pin(async move {
+            with_handle!(target, it => Request::new(it, cost).timeout(Duration::ZERO).fail_fast().await)
+        })
     }
-}
 
-impl<K: Clone + Hash + Eq + Send + Sync + 'static, A: Algorithm> Target for (Arc<Keyed<K, A>>, K) {
-    type Cost = A::Cost;
-
-    fn handle(&self) -> impl Handle<Cost = A::Cost> + Send {
-        Key::new(&self.0, &self.1)
-    }
-}
-
-impl<A: Algorithm> Admit for Arc<Throttle<A>> {
-    fn admit(&self, _: &Parts) -> Admission {
-        Target::admit(Arc::clone(self))
-    }
-}
-
-pub(super) struct PerKey<K, A: Algorithm, F> {
-    pub(super) keyed: Arc<Keyed<K, A>>,
-    pub(super) key: F,
-}
-
-impl<K, A, F> Admit for PerKey<K, A, F>
-where
-    K: Clone + Hash + Eq + Send + Sync + 'static,
-    A: Algorithm,
-    F: Fn(&Parts) -> Option<K> + Send + Sync,
-{
-    fn admit(&self, request: &Parts) -> Admission {
-        match (self.key)(request) {
-            Some(key) => (Arc::clone(&self.keyed), key).admit(),
-            None => Target::admit(Arc::clone(self.keyed.keyless())),
-        }
+    pub(super) fn refund(&self, permit: Permit<A::Cost>) {
+        with_handle!(self, it => handle::settle(it, permit, Tokens::zero()));
     }
 }

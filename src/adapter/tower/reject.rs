@@ -13,8 +13,9 @@ use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::admission::{Admission, Admit, Asking, PerKey, Refund};
-use crate::algorithm::Algorithm;
+use super::admission::{Asking, Limits, Target};
+use crate::algorithm::{Algorithm, Bucket};
+use crate::permit::Outcome;
 use crate::{AcquireError, Keyed, Throttle};
 
 /// Answers 429 at once when a request is over the limit. Needs features `tower` and `http`.
@@ -40,89 +41,91 @@ use crate::{AcquireError, Keyed, Throttle};
 ///     .layer(RejectLayer::per_key(Keyed::from(SlidingLog::new("100/min")?), api_key));
 /// # Ok::<(), penstock::ConfigError>(())
 /// ```
-#[derive(Clone)]
-pub struct RejectLayer(Arc<dyn Admit>);
+pub struct RejectLayer<K = (), A: Algorithm = Bucket>(Arc<Limits<K, A>>);
 
-impl RejectLayer {
+impl<A: Algorithm> RejectLayer<(), A> {
     /// One limit for all requests.
-    pub fn new<A: Algorithm>(throttle: impl Into<Arc<Throttle<A>>>) -> Self {
-        Self(Arc::new(throttle.into()))
-    }
-
-    /// One limit for each key that `key` finds. Requests for which it finds none share one more.
-    ///
-    /// Nothing but `key` looks at the request, so no header is trusted unless you say so.
-    pub fn per_key<K, A>(
-        keyed: impl Into<Arc<Keyed<K, A>>>,
-        key: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static,
-    ) -> Self
-    where
-        K: Clone + Hash + Eq + Send + Sync + 'static,
-        A: Algorithm,
-    {
-        Self(Arc::new(PerKey { keyed: keyed.into(), key }))
+    pub fn new(throttle: impl Into<Arc<Throttle<A>>>) -> Self {
+        Self(Arc::new(Limits::All(throttle.into())))
     }
 }
 
-impl<S> Layer<S> for RejectLayer {
-    type Service = Reject<S>;
+impl<K, A: Algorithm> RejectLayer<K, A> {
+    /// One limit for each key that `key` finds. Requests for which it finds none share one more.
+    ///
+    /// Nothing but `key` looks at the request, so no header is trusted unless you say so.
+    pub fn per_key(
+        keyed: impl Into<Arc<Keyed<K, A>>>,
+        key: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new(Limits::PerKey(keyed.into(), Box::new(key))))
+    }
+}
 
-    fn layer(&self, inner: S) -> Reject<S> {
+impl<S, K, A: Algorithm> Layer<S> for RejectLayer<K, A> {
+    type Service = Reject<S, K, A>;
+
+    fn layer(&self, inner: S) -> Reject<S, K, A> {
         Reject { inner, layer: self.clone() }
     }
 }
 
 /// The service that a [`RejectLayer`] makes.
-#[derive(Clone, Debug)]
-pub struct Reject<S> {
+pub struct Reject<S, K = (), A: Algorithm = Bucket> {
     inner: S,
-    layer: RejectLayer,
+    layer: RejectLayer<K, A>,
 }
 
-impl<S, In, Out> Service<Request<In>> for Reject<S>
+impl<S, K, A, In, Out> Service<Request<In>> for Reject<S, K, A>
 where
     S: Service<Request<In>, Response = Response<Out>> + Clone,
+    K: Clone + Hash + Eq + Send + Sync + 'static,
+    A: Algorithm,
     Out: Default,
 {
     type Response = Response<Out>;
     type Error = S::Error;
-    type Future = RejectFuture<S, Request<In>>;
+    type Future = RejectFuture<S, Request<In>, K, A>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.inner.poll_ready(cx)
     }
 
+    #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (parts, body) = request.into_parts();
-        let admission = self.layer.0.admit(&parts);
-        let request = Request::from_parts(parts, body);
-        match admission {
-            Admission::Decided(Ok(refund)) => RejectFuture {
-                called: Some(self.inner.call(request)),
-                admitted: Some(Ok(refund)),
-                asking: None,
-            },
-            Admission::Decided(refused) => {
-                RejectFuture { called: None, admitted: Some(refused), asking: None }
-            }
-            Admission::Pending(asking) => {
+        let target = Target::of(&self.layer.0, &parts);
+        let (request, outcome) = (Request::from_parts(parts, body), target.try_take());
+        let (called, asking) = match outcome {
+            Some(Ok(_)) => (Some(self.inner.call(request)), None),
+            Some(Err(_)) => (None, None),
+            None => {
                 // The future takes the service that is ready, and leaves a clone.
                 let clone = self.inner.clone();
-                let asking = Box::new((asking, std::mem::replace(&mut self.inner, clone), request));
-                RejectFuture { called: None, admitted: None, asking: Some(asking) }
+                (
+                    None,
+                    Some(Box::new((
+                        target.ask_store(),
+                        std::mem::replace(&mut self.inner, clone),
+                        request,
+                    ))),
+                )
             }
-        }
+        };
+        RejectFuture { target, asking, outcome, called }
     }
 }
 
 pin_project! {
     /// The response of a [`Reject`] service.
-    pub struct RejectFuture<S, R>
+    pub struct RejectFuture<S, R, K, A>
     where
         S: Service<R>,
+        A: Algorithm,
     {
-        asking: Option<Box<(Asking, S, R)>>,
-        admitted: Option<Result<Refund, AcquireError>>,
+        target: Target<K, A>,
+        asking: Option<Box<(Asking<A::Cost>, S, R)>>,
+        outcome: Option<Outcome<A::Cost>>,
         #[pin]
         called: Option<S::Future>,
     }
@@ -132,27 +135,34 @@ pin_project! {
 #[derive(Clone, Copy)]
 struct Rejected;
 
-impl<S: Service<R, Response = Response<Out>>, R, Out: Default> Future for RejectFuture<S, R> {
+impl<S, R, K, A, Out> Future for RejectFuture<S, R, K, A>
+where
+    S: Service<R, Response = Response<Out>>,
+    K: Clone + Hash + Eq + Send + Sync + 'static,
+    A: Algorithm,
+    Out: Default,
+{
     type Output = Result<Response<Out>, S::Error>;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let Some(asking) = this.asking {
-            let admitted = this.admitted.insert(ready!(asking.0.as_mut().poll(cx)));
-            let asked = this.asking.take().filter(|_| admitted.is_ok()).map(|asked| *asked);
+            let outcome = this.outcome.insert(ready!(asking.0.as_mut().poll(cx)));
+            let asked = this.asking.take().filter(|_| outcome.is_ok()).map(|asked| *asked);
             this.called.set(asked.map(|(_, mut service, request)| service.call(request)));
         }
-        if let Some(Err(error)) = this.admitted {
+        if let Some(Err(error)) = this.outcome {
             return Poll::Ready(Ok(rejection(error)));
         }
-        let response =
-            ready!(this.called.as_pin_mut().expect("it is called once admitted").poll(cx))?;
-        if let Some(Ok(refund)) = this.admitted.take()
+        let poll = this.called.as_pin_mut().expect("it is called once admitted").poll(cx);
+        if let Poll::Ready(Ok(response)) = &poll
             && response.extensions().get::<Rejected>().is_some()
+            && let Some(Ok(permit)) = this.outcome.take()
         {
-            refund();
+            this.target.refund(permit);
         }
-        Poll::Ready(Ok(response))
+        poll
     }
 }
 
@@ -178,13 +188,31 @@ fn rejection<Out: Default>(error: &AcquireError) -> Response<Out> {
     response
 }
 
-impl fmt::Debug for RejectLayer {
+impl<K, A: Algorithm> Clone for RejectLayer<K, A> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<S: Clone, K, A: Algorithm> Clone for Reject<S, K, A> {
+    fn clone(&self) -> Self {
+        self.layer.layer(self.inner.clone())
+    }
+}
+
+impl<K, A: Algorithm> fmt::Debug for RejectLayer<K, A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RejectLayer").finish_non_exhaustive()
     }
 }
 
-impl<S: Service<R>, R> fmt::Debug for RejectFuture<S, R> {
+impl<S: fmt::Debug, K, A: Algorithm> fmt::Debug for Reject<S, K, A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reject").field("inner", &self.inner).finish_non_exhaustive()
+    }
+}
+
+impl<S: Service<R>, R, K, A: Algorithm> fmt::Debug for RejectFuture<S, R, K, A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RejectFuture").field("called", &self.called.is_some()).finish()
     }
