@@ -7,6 +7,7 @@
 //!   over that time, is an estimate of its rate.
 //! - The next episode starts a little under the estimate, stays near it for a while, and then grows
 //!   ever faster. It grows by grants and not by seconds, so idle time earns nothing.
+//! - The first estimate is only a guess. If the upstream takes it, the pace searches upwards quickly.
 //! - The more calls an episode had refused, the longer the next stays near the estimate.
 //! - If the very first call after a 429 is refused too, a window is shut. Single calls then probe
 //!   it at growing intervals, and the estimate is kept for when it opens.
@@ -17,6 +18,15 @@ use crate::time::{Instant, Span};
 
 /// The first estimate, as a share of the configured rate.
 const FIRST_ESTIMATE: f64 = 0.2;
+
+/// The search from there begins after this many grants, and grows by this much with each further
+/// one, but only by so much in the time that an answer takes.
+const SEARCH_AFTER: f64 = 10.0;
+const SEARCH_PER_GRANT: f64 = 0.02;
+const SEARCH_PER_ANSWER: f64 = 0.1;
+
+/// A search overshoots, so this share of its last speed is the next estimate.
+const SEARCH_KEEPS: f64 = 0.85;
 
 /// An episode is measured once it has accepted this many grants. Shorter ones run together.
 const SHORTEST_EPISODE: f64 = 5.0;
@@ -78,8 +88,8 @@ struct Cut {
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Episode {
-    /// It is false for the first, whose beginning holds the flood that was sent without a pace.
-    counts_late_refusals: bool,
+    /// The first has only a guess for an estimate, and begins with the flood that was sent unpaced.
+    follows_another: bool,
     accepted: f64,
     /// In ticks, without the time in which nobody asked.
     elapsed: f64,
@@ -113,6 +123,18 @@ impl Pace {
         Span((weight / self.speed) as u64)
     }
 
+    /// How far the search has grown beyond the first guess, as an exponent. There is no search in a
+    /// window, which takes any speed until it shuts.
+    fn search(&self) -> f64 {
+        if self.episode.follows_another || self.probe_interval > Span::ZERO {
+            return 0.0;
+        }
+        let unrefused = self.last_cut.last_grant - self.last_cut.first_grant;
+        let answers = unrefused.0 as f64 / self.answer_time.0.max(1) as f64;
+        let by_grants = SEARCH_PER_GRANT * (self.steps - SEARCH_AFTER);
+        by_grants.min(SEARCH_PER_ANSWER * (answers - 2.0)).max(0.0)
+    }
+
     /// Counts a grant that was due at `due`.
     pub(crate) fn take(slot: &mut Option<Self>, weight: f64, due: Instant) {
         slot.take_if(|pace| pace.is_forgotten(due));
@@ -127,7 +149,7 @@ impl Pace {
         let past_estimate = pace.steps / pace.scale - 1.0;
         let bend = if past_estimate < 0.0 { DIP } else { RISE };
         let growth = bend * past_estimate.powi(3) + SLOPE * (past_estimate + 1.0);
-        pace.speed = (pace.estimate * growth.exp()).min(pace.ceiling);
+        pace.speed = (pace.estimate * (growth + pace.search()).exp()).min(pace.ceiling);
         pace.calm_grants += u32::from(pace.speed >= pace.ceiling);
 
         // Nobody follows a probe until its answer has had time to come.
@@ -156,7 +178,7 @@ impl Pace {
         let (pace, wait) = match slot {
             // A call that left before the last cut says nothing new about the rate.
             Some(pace) if granted <= pace.last_cut.time && granted < pace.last_cut.first_grant => {
-                if pace.episode.counts_late_refusals {
+                if pace.episode.follows_another {
                     pace.episode.accepted -= weight;
                     pace.episode.refusals += 1.0;
                 }
@@ -207,6 +229,9 @@ impl Pace {
                 .max(scaled(now - granted, 0.3));
             self.steps = self.steps.min(self.scale);
         } else {
+            if self.search() > 0.0 {
+                self.estimate = self.estimate.max(SEARCH_KEEPS * self.speed);
+            }
             self.probe_interval = scaled(self.probe_interval.min(since_first), PROBE_MEMORY);
             self.steps = 0.0;
             self.measure(weight, granted);
@@ -236,7 +261,7 @@ impl Pace {
             * (10.0 * self.estimate / self.ceiling).powf(0.55);
         self.scale = (self.scale * wanted * wanted).cbrt().clamp(20.0, MOST_GRANTS);
         self.episode = Episode {
-            counts_late_refusals: true,
+            follows_another: true,
             accepted: under_way,
             elapsed: later,
             ..Episode::default()

@@ -309,6 +309,15 @@ pub fn scenarios() -> Vec<(String, Scenario, f64, f64)> {
             0.03,
         ));
     }
+    for (times, burst) in [(1.25, 5.0), (2.0, 5.0), (3.0, 5.0), (2.0, 50.0), (1.5, 2.0)] {
+        let bucket = Scenario::of(Upstream::Bucket { rate: 50.0, burst });
+        all.push((
+            format!("the first minute, told {times} times 50/s, burst {burst}"),
+            Scenario { told: 50.0 * times, seconds: 60.0, ..bucket },
+            0.9,
+            0.02,
+        ));
+    }
     let four =
         Scenario { clients: 4, ..Scenario::of(Upstream::Bucket { rate: 100.0, burst: 20.0 }) };
     all.extend([
