@@ -25,8 +25,10 @@ const SEARCH_AFTER: f64 = 10.0;
 const SEARCH_PER_GRANT: f64 = 0.02;
 const SEARCH_PER_ANSWER: f64 = 0.1;
 
-/// A search overshoots, so this share of its last speed is the next estimate.
+/// A search overshoots, so only this share of its last speed is the next estimate. It overshoots
+/// more in a window, which takes any speed until it shuts.
 const SEARCH_KEEPS: f64 = 0.85;
+const SEARCH_KEEPS_IN_WINDOW: f64 = 0.55;
 
 /// An episode is measured once it has accepted this many grants. Shorter ones run together.
 const SHORTEST_EPISODE: f64 = 5.0;
@@ -123,10 +125,9 @@ impl Pace {
         Span((weight / self.speed) as u64)
     }
 
-    /// How far the search has grown beyond the first guess, as an exponent. There is no search in a
-    /// window, which takes any speed until it shuts.
+    /// How far the search has grown beyond the first guess, as an exponent.
     fn search(&self) -> f64 {
-        if self.episode.follows_another || self.probe_interval > Span::ZERO {
+        if self.episode.follows_another {
             return 0.0;
         }
         let unrefused = self.last_cut.last_grant - self.last_cut.first_grant;
@@ -230,7 +231,9 @@ impl Pace {
             self.steps = self.steps.min(self.scale);
         } else {
             if self.search() > 0.0 {
-                self.estimate = self.estimate.max(SEARCH_KEEPS * self.speed);
+                let is_window = self.probe_interval > Span::ZERO;
+                let keeps = if is_window { SEARCH_KEEPS_IN_WINDOW } else { SEARCH_KEEPS };
+                self.estimate = self.estimate.max(keeps * self.speed);
             }
             self.probe_interval = scaled(self.probe_interval.min(since_first), PROBE_MEMORY);
             self.steps = 0.0;

@@ -309,14 +309,20 @@ pub fn scenarios() -> Vec<(String, Scenario, f64, f64)> {
             0.03,
         ));
     }
-    for (times, burst) in [(1.25, 5.0), (2.0, 5.0), (3.0, 5.0), (2.0, 50.0), (1.5, 2.0)] {
-        let bucket = Scenario::of(Upstream::Bucket { rate: 50.0, burst });
-        all.push((
-            format!("the first minute, told {times} times 50/s, burst {burst}"),
-            Scenario { told: 50.0 * times, seconds: 60.0, ..bucket },
-            0.9,
-            0.02,
-        ));
+    // The first guess is a share of what the client was told, and may be far too low or too high.
+    let bucket = |rate, burst| Upstream::Bucket { rate, burst };
+    for (name, upstream, least_used, most_refused) in [
+        ("bucket, 80/s, burst 5", bucket(80.0, 5.0), 0.9, 0.02),
+        ("bucket, 50/s, burst 2", bucket(50.0, 2.0), 0.9, 0.02),
+        ("bucket, 50/s, burst 50", bucket(50.0, 50.0), 0.9, 0.02),
+        ("bucket, 30/s, burst 5", bucket(30.0, 5.0), 0.9, 0.02),
+        ("bucket, 3/s, burst 5", bucket(3.0, 5.0), 0.9, 0.35),
+        ("fixed window, 50/1s", Upstream::Fixed { count: 50.0, period: 1.0 }, 0.85, 0.03),
+        ("sliding window, 50/1s", Upstream::Sliding { count: 50.0, period: 1.0 }, 0.85, 0.03),
+    ] {
+        let scenario = Scenario { told: 100.0, seconds: 60.0, ..Scenario::of(upstream) };
+        let name = format!("first minute, told 100/s: {name}");
+        all.push((name, scenario, least_used, most_refused));
     }
     let four =
         Scenario { clients: 4, ..Scenario::of(Upstream::Bucket { rate: 100.0, burst: 20.0 }) };
