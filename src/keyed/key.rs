@@ -12,7 +12,7 @@ use crate::cost::Tokens;
 use crate::limit::Limit;
 use crate::notifier::unlock_and_notify;
 use crate::permit::{Grant, Issuer};
-use crate::scheduler::{Options, Schedule, Scheduler};
+use crate::scheduler::Schedule;
 #[cfg(feature = "_store")]
 use crate::store::{KeyPart, Link, Specs};
 use crate::time::{Instant, Span};
@@ -79,7 +79,7 @@ impl<K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Handle for Key<'_, K, A, Q> {
 
     #[inline(always)]
     fn issuer(self) -> Issuer {
-        Issuer(self.keyed.options.issuer.0 ^ self.hash)
+        self.keyed.issuer(self.hash)
     }
 
     #[inline]
@@ -268,16 +268,15 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
                 count,
             )?),
             Some(_) => {
-                let entry =
-                    FullEntry { scheduler: self.scheduler(Limit::new(rule)), own_rule }.into();
+                let entry = FullEntry {
+                    scheduler: self.keyed.scheduler(self.hash, Limit::new(rule)),
+                    own_rule,
+                }
+                .into();
                 Place::Full(shard.cold.full.add(self.hash, key, entry, &keyed.hasher, count)?)
             }
         };
         Some(Held { shard, place, is_new: true })
-    }
-
-    fn scheduler(self, limit: Limit<A::Rule>) -> Scheduler<A::Rule> {
-        Scheduler::new(limit, Options { issuer: self.issuer(), ..self.keyed.options })
     }
 
     /// Runs `action` on the key's scheduler, and files what is left where it now belongs.
@@ -297,7 +296,8 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
                 cold.full.prepare_move(hasher);
                 let limit = std::mem::replace(&mut plain.entries[at].1, PlainEntry::new(&rule))
                     .into_limit(rule);
-                let mut entry = FullEntry { scheduler: self.scheduler(limit), own_rule: None };
+                let mut entry =
+                    FullEntry { scheduler: self.keyed.scheduler(self.hash, limit), own_rule: None };
                 (result, waiters) =
                     entry.run(&mut stats, is_closed, now, clock, |it| action(&mut it.scheduler));
                 if is_new && entry.is_as_new(&rule, now) {

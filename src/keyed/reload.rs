@@ -11,8 +11,6 @@ use crate::algorithm::rule::{self, Rule};
 use crate::algorithm::spec::Kind;
 use crate::cost::Tokens;
 use crate::notifier::unlock_and_notify;
-use crate::permit::Issuer;
-use crate::scheduler::{Options, Scheduler};
 use crate::time::Instant;
 
 impl<K: Clone + Hash + Eq, A: Algorithm> Keyed<K, A> {
@@ -105,9 +103,7 @@ impl<K: Clone + Hash + Eq, A: Algorithm> Keyed<K, A> {
                 shard.cold.full.prepare_move(&self.hasher);
                 let (key, entry) = shard.plain.remove(at, &self.hasher);
                 let hash = self.hasher.hash_one(&key);
-                let options =
-                    Options { issuer: Issuer(self.options.issuer.0 ^ hash), ..self.options };
-                let scheduler = Scheduler::new(entry.into_limit(shard.rule), options);
+                let scheduler = self.scheduler(hash, entry.into_limit(shard.rule));
                 shard.cold.full.add(
                     hash,
                     key,

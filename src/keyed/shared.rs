@@ -8,7 +8,9 @@ use hashbrown::DefaultHashBuilder;
 
 use super::shard::Shard;
 use crate::algorithm::Algorithm;
-use crate::scheduler::Options;
+use crate::limit::Limit;
+use crate::permit::Issuer;
+use crate::scheduler::{Options, Scheduler};
 use crate::sync::{AtomicU64, AtomicUsize, Mutex, MutexGuard, Ordering};
 use crate::time::Span;
 use crate::{Clock, Throttle};
@@ -74,6 +76,17 @@ pub(super) struct Stored<K> {
 
 // `len` and `occupied` are only counts and publish nothing, so all access to them is relaxed.
 impl<K: Hash, A: Algorithm> Keyed<K, A> {
+    /// Marks the permits of the key with this hash, so that no other key refunds them.
+    #[inline]
+    pub(super) fn issuer(&self, hash: u64) -> Issuer {
+        Issuer(self.options.issuer.0 ^ hash)
+    }
+
+    /// A scheduler for the key with this hash.
+    pub(super) fn scheduler(&self, hash: u64, limit: Limit<A::Rule>) -> Scheduler<A::Rule> {
+        Scheduler::new(limit, Options { issuer: self.issuer(hash), ..self.options })
+    }
+
     #[inline]
     pub(super) fn shard(&self, index: usize) -> LockedShard<'_, K, A> {
         self.shards[index & (self.shards.len() - 1)].lock()

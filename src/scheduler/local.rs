@@ -20,7 +20,7 @@ use crate::{AcquireError, Clock, ConfigError, Cost, Feedback, Permit, Rate, Stat
 
 /// A waiter that wakes late is charged at its turn, but no longer ago than this. It covers the
 /// overshoot of a sleep, and keeps a long stall from being followed by a flood.
-const MAX_BACKDATING: Span = Span::millis(2);
+pub(crate) const MAX_BACKDATING: Span = Span::millis(2);
 
 /// A scheduler's settings, apart from its rule.
 #[derive(Clone, Copy, Debug)]

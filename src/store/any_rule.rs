@@ -57,7 +57,7 @@ impl Specs {
 
     /// The same limit in a store's ticks. Windows are rounded up to whole microseconds.
     pub(crate) fn in_micros(&self) -> Self {
-        let micros = |span: Span| Span(span.0.div_ceil(1_000)).min(LONGEST);
+        let micros = |span: Span| span.in_micros_up().min(LONGEST);
         Self::new(self.members, |index| {
             let Spec { kind, rate, count, period, capacity, margin, .. } = self.all[index];
             let extreme = if rate.per_second() < 1.0 { (1, LONGEST.0) } else { (LONGEST.0, 1) };
@@ -77,8 +77,8 @@ impl Specs {
         Self::new(self.members, |index| {
             let spec = self.all[index];
             Spec {
-                period: spec.period.times(1_000),
-                margin: spec.margin.times(1_000),
+                period: spec.period.in_nanos(),
+                margin: spec.margin.in_nanos(),
                 resolution: Span::ZERO,
                 ..spec
             }
@@ -99,7 +99,7 @@ pub(crate) fn stored_spec(
     } else {
         Span::ZERO
     };
-    let rate = Rate::unchecked(count, period.times(1_000));
+    let rate = Rate::unchecked(count, period.in_nanos());
     Spec { kind, rate, count, period, capacity, margin, resolution, calendar_shift: 0 }
 }
 

@@ -190,7 +190,7 @@ impl<C: Cost> Schedule<C> for Session {
                 .known_wait(
                     priority,
                     ask.cost,
-                    if timeout > Span::ZERO { HORIZON.times(1_000) } else { timeout },
+                    if timeout > Span::ZERO { HORIZON.in_nanos() } else { timeout },
                 )
                 .is_some();
         self.must_ask |= has_fallback;
@@ -315,8 +315,7 @@ impl<C: Cost> Schedule<C> for Session {
     }
 
     fn rate(&self, member: usize) -> Rate {
-        let (rate, pace) = (self.rule.spec(member).rate, self.pace.as_ref());
-        pace.filter(|pace| !pace.is_forgotten(self.now))
-            .map_or(rate, |pace| rate.slowed_to(pace.share()))
+        let rate = self.rule.spec(member).rate;
+        self.pace(self.now).map_or(rate, |pace| rate.slowed_to(pace.share()))
     }
 }

@@ -58,7 +58,7 @@ impl Statement {
             specs,
             in_nanos: *in_nanos,
             fingerprint: hash >> 12 | 1,
-            stated_at: Instant(now.0 / 1_000),
+            stated_at: now.in_micros(),
             is_change: false,
         }
     }

@@ -24,6 +24,7 @@ pub(crate) mod record;
 mod session;
 #[cfg_attr(not(any(test, feature = "sqlite")), expect(dead_code, reason = "Redis runs its mirror"))]
 pub(crate) mod step;
+mod ticks;
 mod trips;
 mod turns;
 mod view;

@@ -65,7 +65,7 @@ impl Outbox {
     /// The changes to send at `now`, with what is left of their spans in the store's ticks.
     pub(super) fn to_send(&self, now: Instant) -> Vec<(u64, Change)> {
         let in_store = |&(number, made, change): &(u64, Instant, Change)| {
-            let left = |span: Span| Span(((made + span) - now).0.div_ceil(1_000)).min(LONGEST);
+            let left = |span: Span| ((made + span) - now).in_micros_up().min(LONGEST);
             let change = match change {
                 Change::Pause(span) => Change::Pause(left(span)),
                 Change::Allow { serial, remaining: Remaining { member, tokens, reset, speed } } => {

@@ -15,6 +15,7 @@ use crate::limit::pace::Pace;
 use crate::notifier::Notifier;
 use crate::permit::{Issuer, Outcome};
 use crate::queue::{Ticket, Totals, WaitQueue};
+use crate::scheduler::MAX_BACKDATING;
 use crate::scheduler::latest;
 use crate::sync::Mutex;
 use crate::time::{Instant, Span};
@@ -147,10 +148,14 @@ impl Session {
         Issuer(!self.issuer.0)
     }
 
+    /// The learned pace, unless it is forgotten by `now`.
+    pub(super) fn pace(&self, now: Instant) -> Option<&Pace> {
+        self.pace.as_ref().filter(|pace| !pace.is_forgotten(now))
+    }
+
     /// When a request is due by the learned pace, behind others of this weight.
     pub(super) fn paced(&self, weight_ahead: f64) -> Instant {
-        let pace = self.pace.as_ref().filter(|pace| !pace.is_forgotten(self.now));
-        pace.map_or(self.now, |pace| pace.turn(weight_ahead, self.now))
+        self.pace(self.now).map_or(self.now, |pace| pace.turn(weight_ahead, self.now))
     }
 
     /// Who is served next and when, among those whose tokens are at hand.
@@ -194,7 +199,7 @@ impl Session {
                 let waiter = self.queue.get(ticket).expect("it is in line");
                 let (cost, weight, joined) = (waiter.cost, waiter.weight, waiter.joined);
                 // As in a local line, a late wake-up loses none of the rate.
-                let due = joined.max(self.now - Span::millis(2));
+                let due = joined.max(self.now - MAX_BACKDATING);
                 let permit = match self.active_fallback().map(|fallback| fallback.turn(cost, due)) {
                     Some(turn) => {
                         let fallback = self.fallback.as_mut().expect("it is in force");

@@ -61,7 +61,7 @@ impl Session {
                 view.to_local(claim.ask_at).min(view.received + NEWS_DELAY)
             }
             Some((view, claim)) => view.to_local(claim.ask_at),
-            None if needs_turns => self.paced(self.weight_of_turns()) - LEAD.times(1_000),
+            None if needs_turns => self.paced(self.weight_of_turns()) - LEAD.in_nanos(),
             None => Instant::NEVER,
         }
     }
@@ -90,12 +90,12 @@ impl Session {
         // While the fallback is in force, a round trip only finds out whether the store is back.
         let offers = if self.active_fallback().is_some() { Vec::new() } else { self.offers() };
         let (merged, changes) = (self.merged(&offers), self.outbox.to_send(self.now));
-        let clock = self.view.as_ref().map_or(Instant(self.now.0 / 1_000), |view| {
-            view.clock + Span((self.now - view.received).0 / 1_000)
+        let clock = self.view.as_ref().map_or(self.now.in_micros(), |view| {
+            view.clock + (self.now - view.received).in_micros()
         });
         let request = Request {
             client: self.id,
-            valid_until: clock + Span(self.common.timeout.0 / 1_000),
+            valid_until: clock + self.common.timeout.in_micros(),
             known: self.view.as_ref().map(|view| view.known()).unwrap_or_default(),
             statement: self.statement,
             offers: merged
@@ -118,11 +118,10 @@ impl Session {
 
     /// The first waiters of each priority whom no turn covers yet.
     fn offers(&self) -> Vec<(Ticket, Offer)> {
-        let (mut offers, horizon) = (Vec::new(), self.now + HORIZON.times(1_000));
+        let (mut offers, horizon) = (Vec::new(), self.now + HORIZON.in_nanos());
         let claim_weight = CLAIM_SPAN.0 as f64 * self.rule.spec(0).speed();
-        let in_store = |time: Instant| {
-            self.view.as_ref().map_or(Instant(time.0 / 1_000), |view| view.to_store(time))
-        };
+        let in_store =
+            |time: Instant| self.view.as_ref().map_or(time.in_micros(), |view| view.to_store(time));
         for priority in Priority::HIGHEST_FIRST {
             let mut covered = self.turns[priority as usize].total();
             let uncovered = self.queue.iter(priority).skip_while(|(_, waiter)| {
@@ -333,7 +332,6 @@ impl Session {
     /// Whether dropping the session loses nothing that matters.
     pub(super) fn is_idle(&self, now: Instant) -> bool {
         let is_unused = self.queue.is_unused() && self.trip.is_none() && !self.statement.is_change;
-        let has_pace = self.pace.as_ref().is_some_and(|pace| !pace.is_forgotten(now));
         let is_worth_keeping = |view: &View| {
             let (available, capacity) =
                 (view.record.limit.available(view.to_store(now)), self.rule.capacity());
@@ -341,7 +339,7 @@ impl Session {
             view.to_local(view.record.expires) > now && (is_low || now - view.received < IDLE)
         };
         is_unused
-            && !has_pace
+            && self.pace(now).is_none()
             && self.fallback.as_ref().is_none_or(|fallback| fallback.is_fresh(now))
             && !self.view.as_deref().is_some_and(is_worth_keeping)
     }

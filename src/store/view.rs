@@ -37,13 +37,12 @@ impl View {
         let seen = self.record.seen;
         match time {
             Instant::NEVER => time,
-            _ => self.received + (time - seen).times(1_000) - (seen - time).times(1_000),
+            _ => self.received + (time - seen).in_nanos() - (seen - time).in_nanos(),
         }
     }
 
     pub(super) fn to_store(&self, time: Instant) -> Instant {
-        self.record.seen + Span((time - self.received).0 / 1_000)
-            - Span((self.received - time).0 / 1_000)
+        self.record.seen + (time - self.received).in_micros() - (self.received - time).in_micros()
     }
 
     pub(super) fn claim(&self, client: u64, priority: Priority) -> Option<&Claim> {

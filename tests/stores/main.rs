@@ -25,7 +25,7 @@ use std::time::Duration;
 use penstock::redis::{Store, StoreBuilder};
 use penstock::{AcquireError, StoreError, StoreErrorKind};
 use servers::Redis;
-use support::secs;
+use support::{hint, secs};
 
 const HOUR: Duration = secs(3600);
 
@@ -45,11 +45,6 @@ fn assert_about(wait: Duration, expected: Duration) {
         expected - secs(60) < wait && wait <= expected + secs(1),
         "{wait:?} is not about {expected:?}"
     );
-}
-
-#[track_caller]
-fn hint<T: Debug>(result: Result<T, AcquireError>) -> Duration {
-    result.unwrap_err().retry_after().unwrap()
 }
 
 /// The message of a store that could not be opened.
