@@ -87,7 +87,8 @@ fn names_spread_over_a_cluster_and_outlive_a_node() {
     let keys = nodes.each_ref().map(|node| node.say("DBSIZE")[1..].parse::<usize>().unwrap());
     assert!(keys.iter().sum::<usize>() == 30 && !keys.contains(&0), "{keys:?}");
 
-    let as_single = nodes.iter().map(|node| Store::connect(node.url())).find(Result::is_err);
+    // Connecting probes a random key, which the node holds itself one time in three.
+    let as_single = (0..30).map(|_| Store::connect(nodes[0].url())).find(Result::is_err);
     assert!(failure(as_single.unwrap()).contains("`Store::cluster`"));
 
     let answering = || buckets.iter().filter(|bucket| bucket.time_until(1).is_ok()).count();
