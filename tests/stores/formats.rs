@@ -1,41 +1,10 @@
-//! What Redis holds: old formats, unknown ones, names and lifetimes.
+//! What Redis holds: unknown formats, names and lifetimes.
 
 use penstock::algorithm::SlidingLog;
 use penstock::{StoreErrorKind, Throttle};
 
 use crate::servers::{Redis, eventually};
-use crate::support::secs;
-use crate::{HOUR, assert_about, connect, kind};
-
-/// Each line is a name and the value that commit 3bafd4e stored for it, after the calls below. The
-/// first line is the Unix time at which it did.
-const VERSION_1: &str = include_str!("version-1.txt");
-
-#[test]
-#[ignore = "needs redis-server"]
-fn version_1_opens_whole() {
-    let (server, mut lines) = (Redis::start(), VERSION_1.lines());
-    let written = secs(lines.next().unwrap().parse().unwrap());
-    for (name, hex) in lines.map(|line| line.split_once(' ').unwrap()) {
-        let escaped: String =
-            (0..hex.len()).step_by(2).map(|at| format!("\\x{}", &hex[at..at + 2])).collect();
-        assert_eq!(server.say(&format!("SET penstock:{name} \"{escaped}\"")), "+OK");
-    }
-    // Each holds 10, and gains one every 1,000 days.
-    let (store, token) = (connect(&server), 24_000 * HOUR);
-    let age = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap() - written;
-    for (name, tokens_to_full) in
-        [("took-3", 3), ("took-10-settled-at-15", 15), ("took-3-paused-20-tokens", 23)]
-    {
-        let bucket = store.bucket(name, 10, "1/1000day").unwrap();
-        assert_about(bucket.time_until(10).unwrap(), token * tokens_to_full - age + secs(2));
-        assert!(server.say(&format!("GETRANGE penstock:{name} 0 0")).ends_with('\x02'));
-        assert_about(
-            connect(&server).bucket(name, 10, "1/1000day").unwrap().time_until(10).unwrap(),
-            token * tokens_to_full - age + secs(2),
-        );
-    }
-}
+use crate::{HOUR, connect, kind};
 
 #[test]
 #[ignore = "needs redis-server"]

@@ -13,6 +13,7 @@ mod files;
 mod fleet;
 mod formats;
 mod processes;
+mod released;
 #[path = "../support/servers.rs"]
 mod servers;
 #[path = "../support/mod.rs"]
