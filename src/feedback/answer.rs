@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::Cost;
 use crate::algorithm::spec::Spec;
-use crate::time::Span;
+use crate::limit::pace::Refused;
+use crate::time::{Instant, Span};
 
 /// What an upstream said in answer to one call, for [`Throttle::report`](crate::Throttle::report).
 ///
@@ -119,6 +120,12 @@ impl<C: Cost> Feedback<C> {
 
     pub(crate) fn pause(&self) -> Option<Span> {
         self.retry_after.map(|span| span.min(self.max_pause).into())
+    }
+
+    /// What the pace is told of a call of this `weight` that was refused.
+    pub(crate) fn refused(&self, weight: f64, granted: Instant, now: Instant) -> Refused {
+        let resumes = now + self.pause().unwrap_or_default();
+        Refused { weight, granted, resumes, max_pause: self.max_pause.into() }
     }
 
     /// Whether reporting this for a permit of `cost` would change anything.

@@ -98,6 +98,18 @@ struct Episode {
     refusals: f64,
 }
 
+/// A call that the upstream answered with a 429.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Refused {
+    /// What it was estimated at, whatever it was settled at.
+    pub(crate) weight: f64,
+    pub(crate) granted: Instant,
+    /// When the upstream takes calls again, as far as it has said.
+    pub(crate) resumes: Instant,
+    /// The longest that the pace may make the next call wait.
+    pub(crate) max_pause: Span,
+}
+
 fn scaled(span: Span, factor: f64) -> Span {
     Span((span.0 as f64 * factor) as u64)
 }
@@ -166,15 +178,9 @@ impl Pace {
         self.episode.accepted += extra_weight;
     }
 
-    /// Learns from a 429 for a grant of `weight` at `granted`, after which calls may resume at `resumes`.
-    pub(crate) fn refused(
-        slot: &mut Option<Self>,
-        ceiling: f64,
-        weight: f64,
-        granted: Instant,
-        resumes: Instant,
-        now: Instant,
-    ) {
+    /// Learns from a 429, under a configured speed of `ceiling`.
+    pub(crate) fn refused(slot: &mut Option<Self>, ceiling: f64, call: Refused, now: Instant) {
+        let Refused { weight, granted, resumes, max_pause } = call;
         slot.take_if(|pace| pace.is_forgotten(now));
         let (pace, wait) = match slot {
             // A call that left before the last cut says nothing new about the rate.
@@ -198,7 +204,7 @@ impl Pace {
         (pace.answer_time, pace.calm_grants) = (now - granted, 0);
         pace.last_cut =
             Cut { time: now, first_grant: Instant::NEVER, granted: 0.0, ..pace.last_cut };
-        pace.next = resumes.max(now + wait);
+        pace.next = resumes.max(now + wait.min(max_pause));
     }
 
     fn new(ceiling: f64, now: Instant) -> Self {

@@ -1,13 +1,13 @@
 //! An algorithm's rule and state, together with what slows it down for a while.
 
-use super::pace::Pace;
+use super::pace::{Pace, Refused};
 use super::upstream::{Allowance, RefundCap};
 use crate::algorithm::rule::{self, Rule};
 use crate::algorithm::spec::Kind;
 use crate::cost::{MAX_MEMBERS, Tokens};
 use crate::feedback::Remaining;
 use crate::permit::Grant;
-use crate::time::{Instant, Span};
+use crate::time::Instant;
 
 /// Emptying a bucket after a pause takes at most this much refill, so that one short pause cannot
 /// wipe out a daily quota.
@@ -235,10 +235,9 @@ impl<R: Rule> Limit<R> {
     }
 
     /// Learns from a grant that the upstream refused.
-    pub(crate) fn slow_down(&mut self, grant: &Grant<R::Cost>, wait: Span, now: Instant) {
-        let (weight, ceiling) = (rule::weight(&self.rule, grant.cost), self.rule.spec(0).speed());
+    pub(crate) fn slow_down(&mut self, call: Refused, now: Instant) {
         let pace = &mut self.restrictions.get_or_insert_default().pace;
-        Pace::refused(pace, ceiling, weight, grant.time, now + wait, now);
+        Pace::refused(pace, self.rule.spec(0).speed(), call, now);
     }
 
     /// Runs under `rule` from `now` on.

@@ -254,7 +254,6 @@ impl<R: Rule> Scheduler<R> {
         }
         if let Some(actual) = feedback.cost {
             self.settle(permit, actual);
-            grant.cost = actual;
         }
         if let Some(pause) = feedback.pause() {
             self.limit.pause(now + pause, now);
@@ -264,7 +263,8 @@ impl<R: Rule> Scheduler<R> {
         }
         if feedback.is_throttled {
             self.stats.throttled += 1;
-            self.limit.slow_down(&grant, feedback.pause().unwrap_or_default(), now);
+            let weight = rule::weight(&rule, grant.cost);
+            self.limit.slow_down(feedback.refused(weight, grant.time, now), now);
         }
     }
 }

@@ -134,15 +134,8 @@ impl Session {
         }
         if feedback.is_throttled {
             self.common.stats.lock().throttled += 1;
-            let weight = rule::weight(&rule, feedback.cost.unwrap_or(cost).widen());
-            Pace::refused(
-                &mut self.pace,
-                rule.spec(0).speed(),
-                weight,
-                granted,
-                now + feedback.pause().unwrap_or_default(),
-                now,
-            );
+            let call = feedback.refused(rule::weight(&rule, cost.widen()), granted, now);
+            Pace::refused(&mut self.pace, rule.spec(0).speed(), call, now);
         }
     }
 
