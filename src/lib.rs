@@ -72,9 +72,6 @@ mod queue;
 
 mod scheduler;
 
-#[cfg(feature = "_store")]
-mod store;
-
 mod wait;
 
 mod throttle;
@@ -82,10 +79,6 @@ mod throttle;
 mod keyed;
 
 mod adapter;
-#[cfg(feature = "redis")]
-pub mod redis;
-#[cfg(feature = "sqlite")]
-pub mod sqlite;
 
 #[cfg(doctest)]
 mod manual;
@@ -109,8 +102,6 @@ pub use self::permit::Permit;
 pub use self::queue::Priority;
 pub use self::rate::{IntoRate, Rate};
 pub use self::stats::Stats;
-#[cfg(feature = "_store")]
-pub use self::store::{Store, StoreError};
 #[cfg(penstock_loom)]
 pub use self::throttle::set_thread_slot;
 pub use self::throttle::{Throttle, ThrottleBuilder, TokenBucket};

@@ -27,10 +27,6 @@ impl<K, A: Algorithm> Keyed<K, A> {
 
     /// What it has done so far, over all keys. An idle key has no room for counters of its own.
     pub fn stats(&self) -> Stats<A::Cost> {
-        #[cfg(feature = "_store")]
-        if let Some(stored) = &self.stored {
-            return stored.link.stats();
-        }
         let mut totals = Stats::new();
         self.keyless.get().inspect(|keyless| totals.add(&keyless.stats()));
         self.shards.iter().for_each(|shard| totals.add(shard.lock().stats()));
@@ -45,11 +41,7 @@ impl<K, A: Algorithm> Keyed<K, A> {
             let mut shard = shard.lock();
             shard.is_closed = true;
             let waiters = shard.visit_full_entries(&self.clock, |_, _| ());
-            #[cfg(feature = "_store")]
-            let clients = shard.clients();
             unlock_and_notify(shard, waiters);
-            #[cfg(feature = "_store")]
-            clients.iter().for_each(|(_, client)| client.close());
         }
     }
 }

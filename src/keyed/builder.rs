@@ -5,14 +5,10 @@ use std::fmt;
 use hashbrown::DefaultHashBuilder;
 
 use super::shard::Shard;
-#[cfg(feature = "_store")]
-use super::shared::Stored;
 use super::shared::{Keyed, PerKey};
 use crate::Clock;
 use crate::algorithm::Algorithm;
 use crate::scheduler::Options;
-#[cfg(feature = "_store")]
-use crate::store::{Placement, Specs, Store};
 use crate::sync::{AtomicU64, AtomicUsize, Mutex};
 
 const DEFAULT_MAX_KEYS: usize = 4_000_000;
@@ -43,10 +39,6 @@ pub struct KeyedBuilder<K, A> {
     clock: Clock,
     max_keys: usize,
     max_waiters: usize,
-    #[cfg(feature = "_store")]
-    placement: Placement,
-    #[cfg(feature = "_store")]
-    text: Option<fn(&K) -> String>,
 }
 
 impl<K, A: Algorithm> Keyed<K, A> {
@@ -58,10 +50,6 @@ impl<K, A: Algorithm> Keyed<K, A> {
             clock: Clock::default(),
             max_keys: DEFAULT_MAX_KEYS,
             max_waiters: usize::MAX,
-            #[cfg(feature = "_store")]
-            placement: Placement::default(),
-            #[cfg(feature = "_store")]
-            text: None,
         }
     }
 }
@@ -73,25 +61,6 @@ impl<K, A: Algorithm> From<A> for Keyed<K, A> {
 }
 
 impl<K, A: Algorithm> KeyedBuilder<K, A> {
-    /// [`ThrottleBuilder::store`](crate::ThrottleBuilder::store) for all keys. A key goes to the
-    /// store as its `Display` text, and no name and key run together with another pair.
-    #[cfg(feature = "_store")]
-    pub fn store(mut self, store: &impl Store, name: impl AsRef<[u8]>) -> Self
-    where
-        K: fmt::Display,
-    {
-        self.placement.set_store(store, name.as_ref());
-        self.text = Some(K::to_string);
-        self
-    }
-
-    /// [`ThrottleBuilder::fallback`](crate::ThrottleBuilder::fallback) for each key.
-    #[cfg(feature = "_store")]
-    pub fn fallback(mut self, algorithm: impl Algorithm<Cost = A::Cost>) -> Self {
-        self.placement.fallback = Some(Specs::of(&algorithm.rule()));
-        self
-    }
-
     /// Gives some keys a limit of their own. Those for which it returns `None` get the common one.
     ///
     /// It is asked whenever a key that is not held is used, and for all keys by
@@ -127,14 +96,6 @@ impl<K, A: Algorithm> KeyedBuilder<K, A> {
     /// Makes the limiter, with no keys.
     pub fn build(self) -> Keyed<K, A> {
         let Self { algorithm, per_key, clock, max_keys, max_waiters, .. } = self;
-        #[cfg(feature = "_store")]
-        let stored = self
-            .placement
-            .link(max_waiters)
-            .zip(self.text)
-            .map(|(link, text)| Stored { link, text });
-        #[cfg(feature = "_store")]
-        let clock = if stored.is_some() { Clock::default() } else { clock };
         let shards = (max_keys / MIN_KEYS_PER_SHARD).clamp(1, MAX_SHARDS).next_power_of_two();
         Keyed {
             shards: (0..shards)
@@ -149,8 +110,6 @@ impl<K, A: Algorithm> KeyedBuilder<K, A> {
             occupied: AtomicU64::new(0),
             keyless: Default::default(),
             reloading: Mutex::new(()),
-            #[cfg(feature = "_store")]
-            stored,
         }
     }
 }

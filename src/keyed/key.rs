@@ -13,8 +13,6 @@ use crate::limit::Limit;
 use crate::notifier::unlock_and_notify;
 use crate::permit::{Grant, Issuer};
 use crate::scheduler::Schedule;
-#[cfg(feature = "_store")]
-use crate::store::{KeyPart, Link, Specs};
 use crate::time::{Instant, Span};
 use crate::wait::handle::{Handle, Sealed, Verdict};
 use crate::{AcquireError, Clock};
@@ -57,8 +55,6 @@ pub struct Key<'a, K, A: Algorithm, Q: ?Sized> {
 enum Place {
     Plain(usize),
     Full(usize),
-    #[cfg(feature = "_store")]
-    Stored(usize),
 }
 
 /// A locked shard that holds the key.
@@ -104,11 +100,6 @@ impl<K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Handle for Key<'_, K, A, Q> {
             self.hold(self.lock(), cost)
         });
         Ok(self.visit(held.ok_or(AcquireError::TooManyKeys)?, action))
-    }
-
-    #[cfg(feature = "_store")]
-    fn link(&self) -> Option<&Link> {
-        self.keyed.stored.as_ref().map(|stored| &stored.link)
     }
 }
 
@@ -171,8 +162,6 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
         let verdict = match place {
             Place::Plain(at) => self.decide_plain(&mut shard, at, cost, self.keyed.clock.quick()),
             Place::Full(at) => self.decide_full(&mut shard, at, cost),
-            #[cfg(feature = "_store")]
-            Place::Stored(_) => Verdict::Undecided,
         };
         self.count_call(shard);
         verdict
@@ -197,10 +186,6 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
 
     fn place(self, shard: &Shard<K, A::Rule>) -> Option<Place> {
         let is_ours = |key: &K| self.key.is(key);
-        #[cfg(feature = "_store")]
-        if self.keyed.stored.is_some() {
-            return shard.cold.stored.position(self.hash, is_ours).map(Place::Stored);
-        }
         let full = || shard.cold.full.position(self.hash, is_ours).map(Place::Full);
         shard.plain.position(self.hash, is_ours).map(Place::Plain).or_else(full)
     }
@@ -243,22 +228,6 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
             )
         };
 
-        #[cfg(feature = "_store")]
-        if let Some(stored) = &keyed.stored {
-            let client = stored.link.client(
-                KeyPart::Text(&(stored.text)(&key)),
-                Specs::of(&rule),
-                self.issuer(),
-            );
-            let place = Place::Stored(shard.cold.stored.add(
-                self.hash,
-                key,
-                client,
-                &keyed.hasher,
-                count,
-            )?);
-            return Some(Held { shard, place, is_new: true });
-        }
         let place = match own_rule {
             None => Place::Plain(shard.plain.add(
                 self.hash,
@@ -328,15 +297,6 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
                     let (key, entry) = cold.full.remove(at, hasher);
                     plain.add(self.hash, key, entry.into_plain(), hasher, || true);
                 }
-            }
-            #[cfg(feature = "_store")]
-            Place::Stored(at) => {
-                let client = std::sync::Arc::clone(&cold.stored.entries[at].1);
-                drop(shard);
-                if is_closed {
-                    client.close();
-                }
-                return client.with(action);
             }
         }
         *shard.stats() = stats;

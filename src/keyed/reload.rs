@@ -31,10 +31,6 @@ impl<K: Clone + Hash + Eq, A: Algorithm> Keyed<K, A> {
     /// ```
     pub fn reload(&self, algorithm: A) {
         let _reloading = self.reloading.lock();
-        #[cfg(feature = "_store")]
-        if let Some(stored) = &self.stored {
-            stored.link.restate();
-        }
         self.keyless.get().inspect(|keyless| keyless.set_rule(algorithm.rule()));
         for index in 0..self.shards.len() {
             let own_rules = self.ask_per_key(index);
@@ -64,17 +60,7 @@ impl<K: Clone + Hash + Eq, A: Algorithm> Keyed<K, A> {
             }
             shard.rule = common;
 
-            #[cfg(feature = "_store")]
-            let restated: Vec<_> = (shard.clients().into_iter())
-                .map(|(at, client)| {
-                    let own_rule =
-                        own_rules.get(&shard.cold.stored.entries[at].0).copied().flatten();
-                    (client, crate::store::Specs::of(&own_rule.unwrap_or(common)))
-                })
-                .collect();
             unlock_and_notify(shard, waiters);
-            #[cfg(feature = "_store")]
-            restated.into_iter().for_each(|(client, specs)| client.restate(specs));
         }
     }
 
@@ -85,8 +71,6 @@ impl<K: Clone + Hash + Eq, A: Algorithm> Keyed<K, A> {
         shard.cold.generation += 1;
         let plain = shard.plain.entries.iter().map(|entry| &entry.0);
         let keys = plain.chain(shard.cold.full.entries.iter().map(|entry| &entry.0));
-        #[cfg(feature = "_store")]
-        let keys = keys.chain(shard.cold.stored.entries.iter().map(|entry| &entry.0));
         let keys: Vec<K> = keys.cloned().collect();
         drop(shard);
         let ask = |key| {

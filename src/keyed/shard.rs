@@ -14,8 +14,6 @@ use crate::cost::Tokens;
 use crate::limit::Limit;
 use crate::notifier::Notifier;
 use crate::scheduler::{Control, Schedule, Scheduler};
-#[cfg(feature = "_store")]
-use crate::store::Client;
 use crate::time::Instant;
 use crate::{Clock, Stats};
 
@@ -36,8 +34,6 @@ pub(super) struct Shard<K, R: Rule> {
 pub(super) struct ColdState<K, R: Rule> {
     /// Keys with waiters, restrictions or a rule of their own.
     pub(super) full: Table<K, Box<FullEntry<R>>>,
-    #[cfg(feature = "_store")]
-    pub(super) stored: Table<K, Arc<Client>>,
     stats: Stats<R::Cost>,
     /// How many reloads have begun.
     pub(super) generation: u64,
@@ -95,13 +91,7 @@ impl<R: Rule> FullEntry<R> {
 
 impl<K, R: Rule> Shard<K, R> {
     pub(super) fn new(rule: R, index: usize) -> Self {
-        let cold = ColdState {
-            full: Table::new(),
-            #[cfg(feature = "_store")]
-            stored: Table::new(),
-            stats: Stats::new(),
-            generation: 0,
-        };
+        let cold = ColdState { full: Table::new(), stats: Stats::new(), generation: 0 };
         Self {
             plain: Table::new(),
             rule,
@@ -114,10 +104,6 @@ impl<K, R: Rule> Shard<K, R> {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        #[cfg(feature = "_store")]
-        if !self.cold.stored.entries.is_empty() {
-            return false;
-        }
         self.plain.entries.is_empty() && self.cold.full.entries.is_empty()
     }
 
@@ -155,12 +141,6 @@ impl<K, R: Rule> Shard<K, R> {
         *self.stats() = stats;
         waiters
     }
-
-    /// Each stored key's client, and its position.
-    #[cfg(feature = "_store")]
-    pub(super) fn clients(&self) -> Vec<(usize, Arc<Client>)> {
-        self.cold.stored.entries.iter().map(|(_, client)| Arc::clone(client)).enumerate().collect()
-    }
 }
 
 impl<R: Rule> FullEntry<R> {
@@ -197,9 +177,6 @@ impl<K: Hash, R: Rule> Shard<K, R> {
         let rule = &self.rule;
         let dropped = self.plain.sweep(count, hasher, |entry| rule.is_fresh(&entry.state, time))
             + self.cold.full.sweep(count, hasher, |entry| entry.is_as_new(rule, time));
-        #[cfg(feature = "_store")]
-        let dropped =
-            dropped + self.cold.stored.sweep(count, hasher, |client| client.is_idle(time));
         dropped
     }
 }

@@ -64,14 +64,6 @@ pub struct Keyed<K, A: Algorithm> {
     pub(super) keyless: OnceLock<Arc<Throttle<A>>>,
     /// It is held during a reload or a close, so that they do not mix.
     pub(super) reloading: Mutex<()>,
-    #[cfg(feature = "_store")]
-    pub(super) stored: Option<Stored<K>>,
-}
-
-#[cfg(feature = "_store")]
-pub(super) struct Stored<K> {
-    pub(super) link: crate::store::Link,
-    pub(super) text: fn(&K) -> String,
 }
 
 // `len` and `occupied` are only counts and publish nothing, so all access to them is relaxed.
@@ -104,13 +96,6 @@ impl<K: Hash, A: Algorithm> Keyed<K, A> {
                 (shard.rule, shard.is_closed)
             };
             let throttle = Throttle::local(rule, self.options.max_waiters, self.clock.clone());
-            #[cfg(feature = "_store")]
-            let throttle = match &self.stored {
-                Some(stored) => {
-                    Throttle::stored(rule, stored.link.clone(), crate::store::KeyPart::Missing)
-                }
-                None => throttle,
-            };
             if is_closed {
                 throttle.close();
             }

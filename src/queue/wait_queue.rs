@@ -57,11 +57,6 @@ impl<C: Cost> WaitQueue<C> {
         self.list(priority).len()
     }
 
-    #[cfg(feature = "_store")]
-    pub(crate) fn cost_of(&self, priority: Priority) -> C {
-        self.list(priority).total().cost
-    }
-
     /// Whether nobody waits, and nobody has an outcome to collect.
     pub(crate) fn is_unused(&self) -> bool {
         self.len() == 0 && self.finished.is_empty()

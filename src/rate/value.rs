@@ -69,12 +69,6 @@ impl Rate {
         })
     }
 
-    /// For a count and a period that came from a rate.
-    #[cfg(feature = "_store")]
-    pub(crate) fn unchecked(count: u64, period: Span) -> Self {
-        Self { count: count as f64, period }
-    }
-
     /// The tokens in one period.
     pub fn count(&self) -> f64 {
         self.count

@@ -7,9 +7,5 @@ mod schedule;
 #[cfg(test)]
 mod tests;
 
-#[cfg(feature = "_store")]
-pub(crate) use self::forecast::latest;
-#[cfg(feature = "_store")]
-pub(crate) use self::local::MAX_BACKDATING;
 pub use self::local::{Options, Scheduler};
 pub use self::schedule::{Ask, Control, Schedule, Step};

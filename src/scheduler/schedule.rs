@@ -104,12 +104,6 @@ pub trait Schedule<C> {
 
     fn set(&mut self, member: usize, setting: Setting) -> Result<(), ConfigError>;
 
-    /// Asks the store for the limit's state, and has `notifier` told once that is here.
-    #[cfg(feature = "_store")]
-    fn refresh(&mut self, notifier: &Arc<Notifier>) {
-        notifier.notify();
-    }
-
     fn available(&self) -> C;
 
     fn time_until(&self, cost: C) -> Result<Duration, AcquireError>;

@@ -3,8 +3,6 @@
 use super::shared::Throttle;
 use crate::Clock;
 use crate::algorithm::Algorithm;
-#[cfg(feature = "_store")]
-use crate::store::{KeyPart, Placement, Specs, Store};
 
 /// Sets up a [`Throttle`]. From [`Throttle::builder`].
 ///
@@ -23,20 +21,12 @@ pub struct ThrottleBuilder<A> {
     algorithm: A,
     clock: Clock,
     max_waiters: usize,
-    #[cfg(feature = "_store")]
-    placement: Placement,
 }
 
 impl<A: Algorithm> Throttle<A> {
     /// Starts a throttle with a store, a clock or a bound on its line.
     pub fn builder(algorithm: A) -> ThrottleBuilder<A> {
-        ThrottleBuilder {
-            algorithm,
-            clock: Clock::default(),
-            max_waiters: usize::MAX,
-            #[cfg(feature = "_store")]
-            placement: Placement::default(),
-        }
+        ThrottleBuilder { algorithm, clock: Clock::default(), max_waiters: usize::MAX }
     }
 }
 
@@ -47,24 +37,6 @@ impl<A: Algorithm> From<A> for Throttle<A> {
 }
 
 impl<A: Algorithm> ThrottleBuilder<A> {
-    /// Keeps the limit in `store`, where all processes that use this `name` share it. A name is any
-    /// bytes and needs no set-up. The limit then runs on the store's clock.
-    ///
-    /// Needs feature `redis` or `sqlite`.
-    #[cfg(feature = "_store")]
-    pub fn store(mut self, store: &impl Store, name: impl AsRef<[u8]>) -> Self {
-        self.placement.set_store(store, name.as_ref());
-        self
-    }
-
-    /// Runs this limit, in this process alone, while the store is down. Without one, requests then
-    /// fail with [`Store`](crate::AcquireError::Store).
-    #[cfg(feature = "_store")]
-    pub fn fallback(mut self, algorithm: impl Algorithm<Cost = A::Cost>) -> Self {
-        self.placement.fallback = Some(Specs::of(&algorithm.rule()));
-        self
-    }
-
     /// Runs on this clock, such as a [`ManualClock`](crate::ManualClock), and not the system's.
     pub fn clock(mut self, clock: impl Into<Clock>) -> Self {
         self.clock = clock.into();
@@ -81,10 +53,6 @@ impl<A: Algorithm> ThrottleBuilder<A> {
     /// Makes the throttle, with all of its tokens.
     pub fn build(self) -> Throttle<A> {
         let rule = self.algorithm.rule();
-        #[cfg(feature = "_store")]
-        if let Some(link) = self.placement.link(self.max_waiters) {
-            return Throttle::stored(rule, link, KeyPart::None);
-        }
         Throttle::local(rule, self.max_waiters, self.clock)
     }
 }

@@ -1,8 +1,5 @@
 //! What a throttle's threads share, and how a call gets to its scheduler.
 
-#[cfg(feature = "_store")]
-use std::sync::Arc;
-
 use super::fast_path::{FastPath, Loans};
 use crate::algorithm::rule::{self, Rule};
 use crate::algorithm::{Algorithm, Bucket};
@@ -10,8 +7,6 @@ use crate::limit::Limit;
 use crate::notifier::unlock_and_notify;
 use crate::permit::Issuer;
 use crate::scheduler::{Options, Schedule, Scheduler};
-#[cfg(feature = "_store")]
-use crate::store::{Client, KeyPart, Link, Specs};
 use crate::sync::{AtomicU32, Mutex, Ordering};
 use crate::wait::handle::{Handle, Sealed, Verdict};
 use crate::{AcquireError, Clock, Stats};
@@ -57,9 +52,6 @@ pub struct Throttle<A: Algorithm> {
     issuer: Issuer,
     /// Counts pauses and the like, so that an adapter can tell whether a permit is still good.
     interruptions: AtomicU32,
-    /// With a store, this takes the scheduler's place.
-    #[cfg(feature = "_store")]
-    stored: Option<Box<(Link, Arc<Client>)>>,
 }
 
 /// All that the lock guards.
@@ -95,21 +87,12 @@ impl<A: Algorithm> Handle for &Throttle<A> {
         _: A::Cost,
         action: impl FnOnce(&mut dyn Schedule<A::Cost>) -> T,
     ) -> Result<T, AcquireError> {
-        #[cfg(feature = "_store")]
-        if let Some(stored) = &self.stored {
-            return Ok(stored.1.with(action));
-        }
         Ok(self.with_scheduler(|scheduler| action(scheduler)))
     }
 
     fn note_interruption(self) {
         // Relaxed: it is only a counter, and a permit is renewed under the lock.
         self.interruptions.fetch_add(1, Ordering::Relaxed);
-    }
-
-    #[cfg(feature = "_store")]
-    fn link(&self) -> Option<&Link> {
-        self.stored.as_ref().map(|stored| &stored.0)
     }
 }
 
@@ -126,24 +109,10 @@ impl<A: Algorithm> Throttle<A> {
             clock,
             issuer: options.issuer,
             interruptions: AtomicU32::new(0),
-            #[cfg(feature = "_store")]
-            stored: None,
         }
-    }
-
-    #[cfg(feature = "_store")]
-    pub(crate) fn stored(rule: A::Rule, link: Link, key: KeyPart<'_>) -> Self {
-        let mut throttle = Self::local(rule, 0, Clock::default());
-        let client = link.client(key, Specs::of(&rule), throttle.issuer);
-        throttle.stored = Some(Box::new((link, client)));
-        throttle
     }
 
     pub(crate) fn set_rule(&self, rule: A::Rule) {
-        #[cfg(feature = "_store")]
-        if let Some(stored) = &self.stored {
-            return stored.1.restate(Specs::of(&rule));
-        }
         self.with_scheduler(|scheduler| scheduler.set_rule(rule));
     }
 
@@ -162,10 +131,6 @@ impl<A: Algorithm> Throttle<A> {
     /// Decides under the lock if nobody is in line, and sets up the fast path for the next calls.
     #[inline(never)]
     fn try_locked(&self, cost: A::Cost) -> Verdict<A::Cost> {
-        #[cfg(feature = "_store")]
-        if self.stored.is_some() {
-            return Verdict::Undecided;
-        }
         let mut locked = self.locked.lock();
         let Locked { scheduler, loans } = &mut *locked;
         if !scheduler.is_calm() || !rule::can_charge(&scheduler.limit.rule, cost) {
@@ -184,10 +149,6 @@ impl<A: Algorithm> Throttle<A> {
     }
 
     pub(super) fn read_stats(&self) -> Stats<A::Cost> {
-        #[cfg(feature = "_store")]
-        if let Some(stored) = &self.stored {
-            return stored.0.stats();
-        }
         self.with_scheduler(|scheduler| scheduler.stats)
     }
 
@@ -195,10 +156,6 @@ impl<A: Algorithm> Throttle<A> {
     #[cfg(feature = "tower")]
     #[inline]
     pub(crate) fn epoch(&self) -> Option<(u64, u32)> {
-        #[cfg(feature = "_store")]
-        if self.stored.is_some() {
-            return None;
-        }
         Some((self.clock.stamp()?, self.interruptions.load(Ordering::Relaxed)))
     }
 }

@@ -1,7 +1,6 @@
 //! The way to one limit, and the calls that are the same for a throttle and for a key.
 
 use crate::cost::Tokens;
-use crate::notifier::Notifier;
 use crate::permit::{Grant, Issuer, Outcome};
 use crate::scheduler::{Control, Schedule};
 use crate::time::{Instant, Span};
@@ -34,10 +33,6 @@ pub trait Handle: Copy + Unpin + Sealed {
 
     #[doc(hidden)]
     fn note_interruption(self) {}
-
-    #[cfg(feature = "_store")]
-    #[doc(hidden)]
-    fn link(&self) -> Option<&crate::store::Link>;
 }
 
 pub trait Sealed {}
@@ -97,24 +92,7 @@ pub(crate) fn look<H: Handle, T>(
     handle: H,
     action: impl FnOnce(&mut dyn Schedule<H::Cost>) -> T,
 ) -> T {
-    #[cfg(feature = "_store")]
-    if handle.link().is_some() {
-        let notifier = std::sync::Arc::default();
-        with(handle, |limit| limit.refresh(&notifier));
-        send_to_store(handle, &notifier);
-        while !notifier.is_notified() {
-            notifier.wait(None);
-        }
-    }
     with(handle, action)
-}
-
-/// Has this thread make the round trip that it is about to wait for, if there is a store.
-pub(crate) fn send_to_store(_handle: impl Handle, _notifier: &Notifier) {
-    #[cfg(feature = "_store")]
-    if let Some(link) = _handle.link() {
-        link.send(_notifier);
-    }
 }
 
 pub(crate) fn control<H: Handle>(handle: H, control: Control<H::Cost>) {

@@ -91,9 +91,6 @@ impl<H: Handle> Request<H> {
     fn wait_in_line(self) -> Outcome<H::Cost> {
         let (notifier, clock) = (Arc::default(), self.handle.clock());
         let mut step = self.join(&notifier);
-        if let Step::Sleep { .. } = step {
-            handle::send_to_store(self.handle, &notifier);
-        }
         let mut has_slept = false;
         loop {
             let (ticket, alarm) = match step {
