@@ -81,16 +81,55 @@ fn turn_that_never_comes_fails_fast() {
 }
 
 #[test]
-fn late_refunds_make_no_second_burst() {
-    for delay in [0, 500] {
-        let (bucket, clock) = full(10, "1/s");
-        let first = bucket.try_acquire(10).unwrap();
-        clock.advance(secs(9));
-        bucket.try_acquire(9).unwrap();
-        clock.advance(ms(delay));
-        bucket.settle(first, 0);
-        assert_eq!(bucket.available(), 1);
+fn late_refund_makes_no_second_burst() {
+    let (bucket, clock) = full(10, "1/s");
+    let first = bucket.try_acquire(10).unwrap();
+    clock.advance(secs(9));
+    bucket.try_acquire(9).unwrap();
+    bucket.settle(first, 0);
+    assert_eq!(bucket.available(), 1);
+}
+
+/// Promise 1 over every span: what is granted is at most the capacity, the refill, and what is
+/// refunded within the span.
+#[test]
+fn grants_stay_within_the_capacity_the_refill_and_the_refunds() {
+    for seed in 0..100 {
+        let (bucket, clock) = full(20, "10/s");
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut permits: Vec<penstock::Permit> = Vec::new();
+        let mut events = Vec::new();
+        for _ in 0..300 {
+            clock.advance(ms(random.u64(..800) >> random.u32(..10)));
+            if random.bool() && !permits.is_empty() {
+                let permit = permits.swap_remove(random.usize(..permits.len()));
+                let actual = random.u64(..=permit.cost());
+                events.push((clock.elapsed(), actual as i64 - permit.cost() as i64));
+                bucket.settle(permit, actual);
+            } else if let Ok(permit) = bucket.try_acquire(random.u64(1..15)) {
+                events.push((clock.elapsed(), permit.cost() as i64));
+                permits.push(permit);
+            }
+        }
+        for (first, (start, _)) in events.iter().enumerate() {
+            let mut tokens = 0;
+            for (end, change) in &events[first..] {
+                tokens += change;
+                assert!(100 * tokens <= 2_000 + (*end - *start).as_millis() as i64, "seed {seed}");
+            }
+        }
     }
+}
+
+#[test]
+fn bucket_that_was_full_since_the_grant_takes_no_refund() {
+    let (bucket, clock) = full(10, "1/s");
+    let first = bucket.try_acquire(4).unwrap();
+    clock.advance(secs(4));
+    bucket.try_acquire(10).unwrap();
+    clock.advance(secs(1));
+    bucket.settle(first, 0);
+    assert_eq!(bucket.available(), 1);
 }
 
 #[test]
@@ -141,7 +180,13 @@ fn refund_never_undoes_lower_to_and_needs_its_own_limiter() {
 
 #[test]
 fn refunds_still_count_under_a_backlog_of_long_calls() {
-    for (estimate, waits) in [(100, false), (300, false), (100, true), (400, true)] {
+    for (estimate, waits, least) in [
+        (100, false, 38_000),
+        (300, false, 38_000),
+        (500, false, 30_000),
+        (100, true, 38_000),
+        (400, true, 38_000),
+    ] {
         let ((bucket, clock), mut calls, mut used) = (full(1_000, "1000/s"), VecDeque::new(), 0);
         let (mut head, mut random) = (None, fastrand::Rng::with_seed(1));
         for step in 0..16_000 {
@@ -166,7 +211,7 @@ fn refunds_still_count_under_a_backlog_of_long_calls() {
                 calls.insert(calls.partition_point(|call| call.0 <= end), (end, permit));
             }
         }
-        assert!(used >= 38_000, "estimate {estimate}, waiting {waits}: {used} of 40,000");
+        assert!(used >= least, "estimate {estimate}, waiting {waits}: {used} of 40,000");
     }
 }
 

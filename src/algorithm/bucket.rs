@@ -201,7 +201,6 @@ impl Rule for Refill {
     #[inline(always)]
     fn take(&self, balance: &mut Balance, cost: u64, now: Instant) {
         self.refill(balance, now);
-        balance.history.note_balance(balance.tokens, self.capacity as i64 as f64, now);
         balance.history.note_grant(cost as f64);
         balance.tokens -= cost as f64;
     }
@@ -214,7 +213,7 @@ impl Rule for Refill {
         let is_last_grant = balance.last_refill <= grant.time;
         self.put_back(balance, now, |Balance { tokens: held, history, .. }| {
             let refilled = if is_last_grant { 0.0 } else { self.tokens_in(now - grant.time) };
-            history.allow_refund(tokens, grant, refilled, *held, self.capacity as f64)
+            history.allow_refund(tokens, grant, refilled, self.capacity as f64 - *held)
         });
     }
 

@@ -1,23 +1,20 @@
 //! What a bucket remembers of its past, to know how much of a refund it can take.
 //!
-//! Had a grant been smaller, the bucket would have held that much more ever since, but never more
-//! than its capacity. So a refund is at most the room that the bucket has had all along. Giving
-//! back more would hand out the same refill twice.
+//! There are two rules. A bucket that has been full since the grant has got those tokens back
+//! already, so it takes no refund. And the balance, together with what has just been granted, stays
+//! within the capacity, so that refunds which arrive at once make no larger burst.
 
 use crate::permit::Grant;
 use crate::time::Instant;
 
-/// A grant stops counting towards a burst this many times faster than the bucket refills it. So
-/// under a backlog refunds count in full, for estimates of up to about 50 times the real cost.
+/// A grant stops counting towards a burst this many times faster than the bucket refills it. Much
+/// less, and a backlog loses the refunds of large estimates. Much more, and a burst ends between
+/// two calls that belong to it.
 const BURST_FADES: f64 = 64.0;
 
-/// A summary of fixed size. Where it is not exact, it allows less.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct History {
-    /// When a caller who did not have to wait last found the bucket over half full.
-    pub(crate) last_over_half: Instant,
-    /// The same for three quarters. Finding it full sets both, whoever does.
-    pub(crate) last_nearly_full: Instant,
+    pub(crate) last_full: Instant,
     /// The tokens of the current burst: all that were granted, less what has faded.
     pub(crate) burst: f64,
 }
@@ -25,19 +22,7 @@ pub struct History {
 impl History {
     #[inline(always)]
     pub(super) fn full_at(now: Instant) -> Self {
-        Self { last_over_half: now, last_nearly_full: now, burst: 0.0 }
-    }
-
-    /// Notes the balance just before a grant, which is when it peaks. What is saved up for a
-    /// waiter is not noted, because that is no sign of tokens to spare.
-    #[inline(always)]
-    pub(super) fn note_balance(&mut self, tokens: f64, capacity: f64, now: Instant) {
-        if tokens > 0.5 * capacity {
-            self.last_over_half = now;
-        }
-        if tokens > 0.75 * capacity {
-            self.last_nearly_full = now;
-        }
+        Self { last_full: now, burst: 0.0 }
     }
 
     #[inline(always)]
@@ -56,33 +41,20 @@ impl History {
         self.burst = 0.0;
     }
 
-    /// How many of `tokens` may go back into a bucket that now holds `held`, if `refilled` tokens
-    /// have flowed in since `grant`.
+    /// How many of `tokens` may go back into a bucket that is `room` short of its capacity, if
+    /// `refilled` tokens have flowed in since `grant`.
     pub(super) fn allow_refund(
         &mut self,
         tokens: u64,
         grant: &Grant<u64>,
         refilled: f64,
-        held: f64,
-        capacity: f64,
+        room: f64,
     ) -> u64 {
-        // The grant itself made room, of which only the refill since can have been used up. The
-        // peaks since then may show that there was more.
-        let cost = grant.cost as f64;
-        let room_at_peak = if self.last_nearly_full > grant.time {
-            0.0
-        } else if self.last_over_half > grant.time {
-            0.25 * capacity
-        } else {
-            0.5 * capacity
-        };
-        let room = (cost - refilled).max(room_at_peak);
-
-        // Many refunds at once could each find that room. So the balance and what others have just
-        // been granted must also stay within the capacity together.
-        let own_share = (cost - BURST_FADES * refilled).clamp(0.0, self.burst);
-        let room = room.min(capacity - held - (self.burst - own_share));
-
+        if self.last_full > grant.time {
+            return 0;
+        }
+        let own_share = (grant.cost as f64 - BURST_FADES * refilled).max(0.0).min(self.burst);
+        let room = room - (self.burst - own_share);
         // It is rounded up, or a refund one nanosecond after its grant would lose a whole token.
         let allowed = tokens.min((room - 1e-6).ceil() as u64);
         self.burst -= own_share.min(allowed as f64);
