@@ -2,10 +2,10 @@
 //! and alarms and a list of waiters to wake go out.
 
 mod forecast;
-mod local;
 mod schedule;
+mod state;
 #[cfg(test)]
 mod tests;
 
-pub use self::local::{Options, Scheduler};
 pub use self::schedule::{Ask, Control, Schedule, Step};
+pub use self::state::{Options, Scheduler};
