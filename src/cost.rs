@@ -2,13 +2,21 @@
 
 use std::fmt::Debug;
 
-use crate::AcquireError;
+use crate::{AcquireError, Rate};
 
 /// A number of tokens: `u64`, or `[u64; N]` for a tuple of `N` limits. This trait is sealed.
-pub trait Cost: Copy + Debug + Eq + Send + Sync + Unpin + 'static + Tokens {}
+pub trait Cost: Copy + Debug + Eq + Send + Sync + Unpin + 'static + Tokens {
+    /// One rate for each limit: [`Rate`], or `[Rate; N]` for a tuple.
+    type Rates: Copy + Debug + PartialEq + Send + Sync + Rates;
+}
 
-impl Cost for u64 {}
-impl<const N: usize> Cost for [u64; N] {}
+impl Cost for u64 {
+    type Rates = Rate;
+}
+
+impl<const N: usize> Cost for [u64; N] {
+    type Rates = [Rate; N];
+}
 
 /// The most limits that a tuple can have.
 pub(crate) const MAX_MEMBERS: usize = 4;
@@ -24,6 +32,12 @@ pub trait Tokens: Copy {
     #[inline]
     fn zero() -> Self {
         Self::from_fn(|_| 0)
+    }
+
+    /// One token of each limit.
+    #[inline]
+    fn ones() -> Self {
+        Self::from_fn(|_| 1)
     }
 
     #[inline]
@@ -103,6 +117,33 @@ impl<const N: usize> Tokens for [u64; N] {
 
     #[inline]
     fn member(&self, index: usize) -> u64 {
+        self[index]
+    }
+}
+
+/// One rate for each member.
+pub trait Rates {
+    fn from_fn(member: impl FnMut(usize) -> Rate) -> Self;
+
+    fn member(&self, index: usize) -> Rate;
+}
+
+impl Rates for Rate {
+    fn from_fn(mut member: impl FnMut(usize) -> Rate) -> Self {
+        member(0)
+    }
+
+    fn member(&self, _: usize) -> Rate {
+        *self
+    }
+}
+
+impl<const N: usize> Rates for [Rate; N] {
+    fn from_fn(member: impl FnMut(usize) -> Rate) -> Self {
+        std::array::from_fn(member)
+    }
+
+    fn member(&self, index: usize) -> Rate {
         self[index]
     }
 }

@@ -95,7 +95,7 @@ impl AcquireError {
 
     #[inline]
     pub(crate) fn not_before(turn: Instant, now: Instant) -> Self {
-        Self::Unavailable { retry_after: turn.wait_from(now) }
+        Self::Unavailable { retry_after: turn.wait_from(now).max(Duration::from_nanos(1)) }
     }
 }
 

@@ -61,7 +61,9 @@ mod notifier;
 mod permit;
 mod rate;
 mod stats;
+mod status;
 mod sync;
+mod tally;
 mod time;
 
 pub mod algorithm;
@@ -70,7 +72,11 @@ mod feedback;
 mod limit;
 mod queue;
 
+mod events;
 mod scheduler;
+
+#[path = "store/absent.rs"]
+mod store;
 
 mod wait;
 
@@ -102,6 +108,7 @@ pub use self::permit::Permit;
 pub use self::queue::Priority;
 pub use self::rate::{IntoRate, Rate};
 pub use self::stats::Stats;
+pub use self::status::{Cause, Status};
 #[cfg(penstock_loom)]
 pub use self::throttle::set_thread_slot;
 pub use self::throttle::{Throttle, ThrottleBuilder, TokenBucket};

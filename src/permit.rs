@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use crate::AcquireError;
+use crate::cost::Tokens;
 use crate::time::Instant;
 
 /// How every way of acquiring ends.
@@ -46,17 +47,54 @@ impl<C: Copy> Permit<C> {
 pub struct Grant<C> {
     pub(crate) cost: C,
     pub(crate) time: Instant,
-    /// All the tokens that the limit had granted, these included. It puts grants in order.
-    pub(crate) serial: C,
+    pub(crate) serial: Serial<C>,
+}
+
+/// All that a limit has granted up to some moment. It puts grants in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Serial<C> {
+    pub(crate) tokens: C,
+    /// It wraps, so only differences count.
+    pub(crate) calls: u32,
+    /// A limit begins another life when it is reset, and a key when it is dropped and comes back.
+    /// Counting then starts again.
+    pub(crate) life: u32,
+}
+
+impl<C: Tokens> Serial<C> {
+    pub(crate) fn start_of(life: u32) -> Self {
+        Self { tokens: C::zero(), calls: 0, life }
+    }
+
+    /// The serial after `calls` more grants of `tokens` in all.
+    #[inline(always)]
+    pub(crate) fn plus(self, tokens: C, calls: u32) -> Self {
+        Self { tokens: self.tokens.plus(tokens), calls: self.calls.wrapping_add(calls), ..self }
+    }
+
+    pub(crate) fn is_after(&self, other: &Self) -> bool {
+        self.calls.wrapping_sub(other.calls).cast_signed() > 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn map<D>(self, convert: impl Fn(C) -> D) -> Serial<D> {
+        Serial { tokens: convert(self.tokens), calls: self.calls, life: self.life }
+    }
+}
+
+impl<C: Tokens> Grant<C> {
+    pub(crate) fn map<D>(self, convert: impl Fn(C) -> D) -> Grant<D> {
+        Grant { cost: convert(self.cost), time: self.time, serial: self.serial.map(convert) }
+    }
 }
 
 /// Tells one limit's permits from those of every other limiter and key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Issuer(pub(crate) u64);
+pub struct Issuer(pub(crate) u32);
 
 impl Issuer {
     pub(crate) fn random() -> Self {
-        Self(RandomState::new().hash_one(()))
+        Self(RandomState::new().hash_one(()) as u32)
     }
 
     #[inline]

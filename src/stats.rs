@@ -22,6 +22,8 @@ pub struct Stats<C = u64> {
     pub used: C,
     /// Calls that were [reported](crate::Throttle::report) as refused by the upstream: its 429s.
     pub throttled: u64,
+    /// Calls that got [`Unavailable`](crate::AcquireError::Unavailable).
+    pub refused: u64,
     /// Calls that had to wait, however they ended.
     pub waited: u64,
     /// The time spent in line by calls that have left it.
@@ -32,8 +34,15 @@ pub struct Stats<C = u64> {
 
 impl<C: Cost> Stats<C> {
     pub(crate) fn new() -> Self {
-        let (granted, used, time_waited) = (C::zero(), C::zero(), Duration::ZERO);
-        Self { granted, used, throttled: 0, waited: 0, time_waited, timeouts: 0 }
+        Self {
+            granted: C::zero(),
+            used: C::zero(),
+            throttled: 0,
+            refused: 0,
+            waited: 0,
+            time_waited: Duration::ZERO,
+            timeouts: 0,
+        }
     }
 
     #[inline]
@@ -54,6 +63,7 @@ impl<C: Cost> Stats<C> {
         self.granted = self.granted.plus(other.granted);
         self.used = self.used.plus(other.used);
         self.throttled += other.throttled;
+        self.refused += other.refused;
         self.waited += other.waited;
         self.time_waited = self.time_waited.saturating_add(other.time_waited);
         self.timeouts += other.timeouts;

@@ -83,6 +83,7 @@ macro_rules! saturating {
 
 saturating! {
     Span Add Span = Span: add, saturating_add;
+    Span Sub Span = Span: sub, saturating_sub;
     Instant Add Span = Instant: add, saturating_add;
     Instant Sub Span = Instant: sub, saturating_sub;
     Instant Sub Instant = Span: sub, saturating_sub;

@@ -44,7 +44,7 @@ fn newest_permits_count_holds_until_its_reset() {
         Keyed::<u8, _>::builder(Bucket::new(100, "100/s").unwrap()).clock(clock.clone()).build();
     let [old, new, later] = [1, 1, 3].map(|cost| keyed.try_acquire(&0, cost).unwrap());
     keyed.report(&0, new, Feedback::accepted().remaining(12, secs(30)));
-    keyed.report(&0, old, Feedback::accepted().remaining(0, secs(30)));
+    keyed.report(&0, old, Feedback::accepted().remaining(13, secs(30)));
     assert_eq!(keyed.available(&0), 9);
     keyed.settle(&0, later, 1);
     assert_eq!(
@@ -144,6 +144,7 @@ fn each_dialect_is_read_and_nonsense_is_ignored() {
             Feedback::from_http(status.try_into().unwrap(), &map),
         );
         assert_eq!(bucket.available(), available, "{headers}");
-        assert_eq!(bucket.time_until(available + 1).unwrap().as_millis(), wait, "{headers}");
+        (0..available).for_each(|_| assert!(bucket.try_acquire(1).is_ok(), "{headers}"));
+        assert_eq!(bucket.time_until(1).unwrap().as_millis(), wait, "{headers}");
     }
 }

@@ -94,7 +94,7 @@ fn request_that_can_take_nothing_needs_no_room() {
 
 #[test]
 fn debt_is_owed_even_by_a_key_that_was_dropped() {
-    let (keyed, clock) = on_manual(one_a_second().max_keys(1));
+    let (keyed, clock) = on_manual(one_a_second::<String>().max_keys(1));
     let permit = keyed.try_acquire("debtor", 1).unwrap();
     clock.advance(secs(1));
     keyed.try_acquire("other", 1).unwrap();
@@ -106,14 +106,14 @@ fn debt_is_owed_even_by_a_key_that_was_dropped() {
 #[test]
 fn tuple_member_changes_for_one_key() {
     let bucket = Bucket::new(9, "1/s").unwrap();
-    let (keyed, _) = on_manual(Keyed::builder((bucket.clone(), bucket)));
+    let (keyed, _) = on_manual(Keyed::<String, _>::builder((bucket.clone(), bucket)));
     keyed.member::<1>("a").set_capacity(4).unwrap();
     assert_eq!((keyed.available("a"), keyed.available("b")), ([9, 4], [9, 9]));
 }
 
 #[test]
 fn close_reaches_every_key() {
-    let (keyed, clock) = on_manual(one_a_second().max_keys(2));
+    let (keyed, clock) = on_manual(one_a_second::<String>().max_keys(2));
     assert!(keyed.try_acquire("waited on", 1).is_ok() && keyed.try_acquire("idle", 1).is_ok());
     let sleeper = spawn(&keyed, |keyed| keyed.acquire("waited on", 1, None));
     clock.wait_for_sleepers(1);

@@ -240,6 +240,18 @@ impl Rule for Refill {
         self.refill(balance, now);
     }
 
+    /// Use beyond a smaller capacity leaves the bucket empty, and not in debt.
+    fn reload(&self, old: &Self, balance: &mut Balance, now: Instant) {
+        old.refill(balance, now);
+        let left = balance.tokens + (self.capacity as f64 - old.capacity as f64);
+        if left >= balance.tokens.min(0.0) {
+            balance.tokens = left;
+        } else {
+            old.lower_to(balance, 0, now);
+        }
+        self.migrate(&Self { capacity: self.capacity, ..*old }, balance, now);
+    }
+
     #[inline]
     fn earliest(&self, balance: &Balance, ahead: u64, cost: u64, now: Instant) -> Instant {
         let mut balance = *balance;

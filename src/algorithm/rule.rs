@@ -96,6 +96,12 @@ pub trait Rule: Copy + Debug + PartialEq + Send + Sync + 'static {
     /// Takes over the state of `old`, which governed everything up to `now`.
     fn migrate(&self, old: &Self, state: &mut Self::State, now: Instant);
 
+    /// As [`migrate`](Self::migrate), but it keeps what was used, where that keeps what was left.
+    /// Only for a bucket do the two differ.
+    fn reload(&self, old: &Self, state: &mut Self::State, now: Instant) {
+        self.migrate(old, state, now);
+    }
+
     // Predictions. They set alarms and hints, and no grant rests on one.
 
     /// A time before which `cost` cannot have its turn behind waiters who cost `ahead` in all.
@@ -150,6 +156,11 @@ pub(crate) fn is_on_calendar<R: Rule>(rule: &R, calendar_shift: i64) -> bool {
 /// `rule` with its windows on a calendar that is this far ahead of the clock.
 pub(crate) fn on_calendar<R: Rule>(rule: &R, calendar_shift: i64) -> R {
     R::from_specs(|index| Spec { calendar_shift, ..rule.spec(index) })
+}
+
+/// Whether two rules are the same limit, on whatever calendar each is.
+pub(crate) fn is_same<R: Rule>(one: &R, other: &R) -> bool {
+    (0..R::Cost::MEMBERS).all(|index| one.spec(index).is_same(&other.spec(index)))
 }
 
 /// A cost as one number, by which requests are compared. For a tuple it is the largest share that

@@ -41,7 +41,7 @@ pub struct Spec {
 }
 
 /// A change to a running limit.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Setting {
     Rate(Rate),
     Capacity(u64),
@@ -61,7 +61,7 @@ impl Spec {
     }
 
     pub(crate) fn changed(self, setting: Setting) -> Result<Self, ConfigError> {
-        let Self { kind, margin, calendar_shift, .. } = self;
+        let Self { kind, margin, resolution, calendar_shift, .. } = self;
         let spec = match (setting, kind) {
             (Setting::Capacity(capacity), Kind::LeakyBucket) => {
                 return Err(ConfigError::new(
@@ -79,7 +79,13 @@ impl Spec {
             (Setting::Rate(rate), _) if kind.is_bucket() => Self::bucket(kind, self.capacity, rate),
             (Setting::Rate(rate), _) => Self::window(kind, rate)?,
         };
-        Ok(Self { margin, calendar_shift, ..spec })
+        Ok(Self { margin, resolution, calendar_shift, ..spec })
+    }
+
+    /// Whether `other` decides alike, however its rate is written and whatever its calendar.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        let numbers = |it: &Self| (it.kind, it.capacity, it.count, it.period, it.margin);
+        numbers(self) == numbers(other)
     }
 
     /// Tokens per tick.

@@ -78,11 +78,11 @@ macro_rules! tuple {
                 &self,
                 state: &mut Self::State,
                 tokens: Self::Cost,
-                &Grant { cost, time, serial }: &Grant<Self::Cost>,
+                grant: &Grant<Self::Cost>,
                 now: Instant,
             ) {
                 $(if tokens[$i] > 0 {
-                    let grant = Grant { cost: cost[$i], time, serial: serial[$i] };
+                    let grant = grant.map(|tokens| tokens[$i]);
                     self.$i.refund(&mut state.$i, tokens[$i], &grant, now);
                 })+
             }
@@ -98,6 +98,12 @@ macro_rules! tuple {
             fn migrate(&self, old: &Self, state: &mut Self::State, now: Instant) {
                 $(if self.$i != old.$i {
                     self.$i.migrate(&old.$i, &mut state.$i, now);
+                })+
+            }
+
+            fn reload(&self, old: &Self, state: &mut Self::State, now: Instant) {
+                $(if self.$i != old.$i {
+                    self.$i.reload(&old.$i, &mut state.$i, now);
                 })+
             }
 

@@ -1,9 +1,12 @@
 //! The feedback itself, and which limits it applies to.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
+use super::quota::{Names, Quota, Refill, Remaining};
 use crate::Cost;
 use crate::algorithm::spec::Spec;
+use crate::limit::MAX_COUNTS;
 use crate::limit::pace::Refused;
 use crate::time::{Instant, Span};
 
@@ -29,38 +32,8 @@ pub struct Feedback<C = u64> {
     /// Whether buckets are emptied as well as paused.
     pub(crate) drains: bool,
     pub(super) retry_after: Option<Duration>,
-    /// Counts that the upstream gave without saying which of a tuple's limits they are for.
-    pub(super) requests: Option<Quota>,
-    pub(super) tokens: Option<Quota>,
-    each_member: Option<(C, Duration)>,
+    quotas: [Option<Quota>; MAX_COUNTS],
     max_pause: Duration,
-}
-
-/// A remaining count, as the upstream gave it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Quota {
-    pub(super) remaining: u64,
-    pub(super) reset: Duration,
-    pub(super) refill: Refill,
-}
-
-/// When an upstream's count goes up again.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only headers tell of a refill"))]
-pub(super) enum Refill {
-    AtReset,
-    /// All along, so that it has reached its size at the reset. The size may be unknown.
-    Steadily(Option<u64>),
-}
-
-/// A remaining count for one member of a limit, in that member's tokens.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Remaining {
-    pub(crate) member: usize,
-    pub(crate) tokens: u64,
-    pub(crate) reset: Span,
-    /// How many tokens each tick adds before the reset.
-    pub(crate) speed: f64,
 }
 
 impl<C: Cost> Feedback<C> {
@@ -71,15 +44,13 @@ impl<C: Cost> Feedback<C> {
             cost: None,
             drains: false,
             retry_after: None,
-            requests: None,
-            tokens: None,
-            each_member: None,
+            quotas: [None; MAX_COUNTS],
             max_pause: Duration::from_secs(3600),
         }
     }
 
-    /// The upstream refused the call as one too many: a 429. The limiter slows to a pace that the
-    /// upstream takes, and climbs back to the configured rate when it can.
+    /// The upstream refused the call as one too many: a 429. After a run of them the limiter slows
+    /// to a pace that the upstream takes, and climbs back to the configured rate when it can.
     pub fn throttled() -> Self {
         Self { is_throttled: true, ..Self::accepted() }
     }
@@ -97,11 +68,12 @@ impl<C: Cost> Feedback<C> {
     /// single number is then a count of requests.
     pub fn remaining<N: Cost>(mut self, count: N, reset_in: Duration) -> Self {
         const { assert!(N::MEMBERS == C::MEMBERS || N::MEMBERS == 1, "one count for each limit") };
-        if N::MEMBERS == C::MEMBERS {
-            self.each_member = Some((C::from_fn(|index| count.member(index)), reset_in));
-        } else {
-            let (remaining, refill) = (count.member(0), Refill::AtReset);
-            self.requests = Some(Quota { remaining, reset: reset_in, refill });
+        for member in (0..N::MEMBERS).filter(|&member| count.member(member) < u64::MAX) {
+            let remaining = count.member(member);
+            self.add(match N::MEMBERS == C::MEMBERS {
+                true => Quota::of_member(member, remaining, reset_in.into()),
+                false => Quota::named("default", remaining, reset_in.into(), Refill::AtReset),
+            });
         }
         self
     }
@@ -131,60 +103,34 @@ impl<C: Cost> Feedback<C> {
     /// Whether reporting this for a permit of `cost` would change anything.
     #[inline]
     pub(crate) fn is_news(&self, cost: C) -> bool {
-        let has_count = self.requests.or(self.tokens).is_some() || self.each_member.is_some();
         self.is_throttled
             || self.retry_after.is_some()
-            || has_count
+            || self.quotas[0].is_some()
             || self.cost.is_some_and(|actual| actual != cost)
     }
 
-    /// The remaining counts, for a permit of `cost` that was granted `age` ago.
-    ///
-    /// Requests are counted by the limit that the permit cost least, and tokens by the one that it
-    /// cost most.
+    /// Of two counts with one name it keeps the tighter, and of too many it drops the loosest.
+    pub(super) fn add(&mut self, quota: Quota) {
+        let looseness = |it: &Quota| (it.remaining, Reverse(it.reset));
+        let is_ours = |slot: &Option<Quota>| slot.is_none_or(|it| it.name == quota.name);
+        let loosest = || (0..MAX_COUNTS).max_by_key(|&at| self.quotas[at].as_ref().map(looseness));
+        let at = self.quotas.iter().position(is_ours).or_else(loosest).expect("there are slots");
+        if self.quotas[at].is_none_or(|old| looseness(&quota) < looseness(&old)) {
+            self.quotas[at] = Some(quota);
+        }
+    }
+
+    /// The remaining counts to follow, for a permit of `cost` that was granted `age` ago.
     pub(crate) fn counts(
         &self,
+        names: &Names,
         cost: C,
         age: Span,
         spec: impl Fn(usize) -> Spec,
-    ) -> impl Iterator<Item = Remaining> {
-        let charged = || (0..C::MEMBERS).filter(|&index| cost.member(index) > 0);
-        let least = charged().min_by_key(|&index| cost.member(index));
-        let most = charged().max_by_key(|&index| cost.member(index));
-        let feedback = *self;
-        (0..C::MEMBERS).filter_map(move |member| {
-            let own = feedback.each_member.map(|(counts, reset)| Quota {
-                remaining: counts.member(member),
-                reset,
-                refill: Refill::AtReset,
-            });
-            let counts_tokens = most == Some(member) && (C::MEMBERS > 1 || cost.member(member) > 1);
-            let quotas = [
-                (own, 1),
-                (feedback.requests.filter(|_| least == Some(member)), cost.member(member)),
-                (feedback.tokens.filter(|_| counts_tokens), 1),
-            ];
-            let in_tokens = |(quota, each): (Option<Quota>, u64)| {
-                // If the call took longer than the reset, the count may be from a past window.
-                let quota =
-                    quota.filter(|quota| quota.remaining < u64::MAX && age < quota.reset.into())?;
-                let speed = match quota.refill {
-                    Refill::AtReset => 0.0,
-                    Refill::Steadily(None) => spec(member).speed(),
-                    Refill::Steadily(Some(size)) => {
-                        let missing = size.saturating_sub(quota.remaining).saturating_mul(each);
-                        missing as f64 / quota.reset.as_nanos() as f64
-                    }
-                };
-                let reset = quota.reset.min(feedback.max_pause).into();
-                Some(Remaining {
-                    member,
-                    tokens: quota.remaining.saturating_mul(each),
-                    reset,
-                    speed,
-                })
-            };
-            quotas.into_iter().filter_map(in_tokens).min_by_key(|remaining| remaining.tokens)
-        })
+    ) -> Vec<Remaining> {
+        let cut = |it: Remaining| Remaining { reset: it.reset.min(self.max_pause.into()), ..it };
+        // If the call took longer than the reset, the count may be from a past window.
+        let current = self.quotas.iter().flatten().filter(|quota| age < quota.reset);
+        current.filter_map(|quota| quota.follow(names, cost, &spec)).map(cut).collect()
     }
 }

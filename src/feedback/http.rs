@@ -1,18 +1,18 @@
 //! The ways in which HTTP upstreams state their limits.
 
-use std::cmp::Reverse;
 use std::time::{Duration, SystemTime};
 
 use ::http::header::{DATE, RETRY_AFTER};
 use ::http::{HeaderMap, StatusCode};
 use sfv::{ListEntry, Parser};
 
-use super::answer::{Feedback, Quota, Refill};
+use super::answer::Feedback;
+use super::quota::{Quota, Refill};
 use crate::Cost;
 
 /// One upstream's headers for one remaining count.
 struct Dialect {
-    counts: Counts,
+    name: &'static str,
     remaining: &'static str,
     /// The first of these that is present says when the count is reset.
     reset: &'static [&'static str],
@@ -20,35 +20,29 @@ struct Dialect {
     size: Option<&'static str>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Counts {
-    Requests,
-    Tokens,
-}
-
 macro_rules! dialects {
-    ($($counts:ident, $remaining:literal, $reset:expr, $size:expr;)+) => {
-        &[$(Dialect { counts: Counts::$counts, remaining: $remaining, reset: &$reset, size: $size }),+]
+    ($($name:literal, $remaining:literal, $reset:expr, $size:expr;)+) => {
+        &[$(Dialect { name: $name, remaining: $remaining, reset: &$reset, size: $size }),+]
     };
 }
 
 const DIALECTS: &[Dialect] = dialects! {
     // GitHub, Discord, Reddit and Envoy.
-    Requests, "x-ratelimit-remaining", ["x-ratelimit-reset-after", "x-ratelimit-reset"], None;
+    "default", "x-ratelimit-remaining", ["x-ratelimit-reset-after", "x-ratelimit-reset"], None;
     // GitLab, and early IETF drafts.
-    Requests, "ratelimit-remaining", ["ratelimit-reset"], None;
+    "default", "ratelimit-remaining", ["ratelimit-reset"], None;
     // The current IETF draft and Cloudflare. The value is a list, with the resets inside it.
-    Requests, "ratelimit", [], None;
+    "default", "ratelimit", [], None;
     // Shopify. The value is what is used, and the size: "32/40".
-    Requests, "x-shopify-shop-api-call-limit", [], None;
+    "default", "x-shopify-shop-api-call-limit", [], None;
     // OpenAI and Azure.
-    Requests, "x-ratelimit-remaining-requests", ["x-ratelimit-reset-requests"], Some("x-ratelimit-limit-requests");
-    Tokens, "x-ratelimit-remaining-tokens", ["x-ratelimit-reset-tokens"], Some("x-ratelimit-limit-tokens");
+    "requests", "x-ratelimit-remaining-requests", ["x-ratelimit-reset-requests"], Some("x-ratelimit-limit-requests");
+    "tokens", "x-ratelimit-remaining-tokens", ["x-ratelimit-reset-tokens"], Some("x-ratelimit-limit-tokens");
     // Anthropic.
-    Requests, "anthropic-ratelimit-requests-remaining", ["anthropic-ratelimit-requests-reset"], Some("anthropic-ratelimit-requests-limit");
-    Tokens, "anthropic-ratelimit-tokens-remaining", ["anthropic-ratelimit-tokens-reset"], Some("anthropic-ratelimit-tokens-limit");
-    Tokens, "anthropic-ratelimit-input-tokens-remaining", ["anthropic-ratelimit-input-tokens-reset"], Some("anthropic-ratelimit-input-tokens-limit");
-    Tokens, "anthropic-ratelimit-output-tokens-remaining", ["anthropic-ratelimit-output-tokens-reset"], Some("anthropic-ratelimit-output-tokens-limit");
+    "requests", "anthropic-ratelimit-requests-remaining", ["anthropic-ratelimit-requests-reset"], Some("anthropic-ratelimit-requests-limit");
+    "tokens", "anthropic-ratelimit-tokens-remaining", ["anthropic-ratelimit-tokens-reset"], Some("anthropic-ratelimit-tokens-limit");
+    "input-tokens", "anthropic-ratelimit-input-tokens-remaining", ["anthropic-ratelimit-input-tokens-reset"], Some("anthropic-ratelimit-input-tokens-limit");
+    "output-tokens", "anthropic-ratelimit-output-tokens-remaining", ["anthropic-ratelimit-output-tokens-reset"], Some("anthropic-ratelimit-output-tokens-limit");
 };
 
 /// Waits in milliseconds, from OpenAI and Azure, and from AWS. They are finer than `Retry-After`.
@@ -91,8 +85,7 @@ impl<C: Cost> Feedback<C> {
             feedback.retry_after = headers.retry_after();
         }
         if feedback.retry_after.is_none_or(|span| span.is_zero()) {
-            feedback.requests = headers.tightest(Counts::Requests);
-            feedback.tokens = headers.tightest(Counts::Tokens);
+            headers.counts().for_each(|quota| feedback.add(quota));
         }
         feedback
     }
@@ -116,13 +109,10 @@ impl<'a> Headers<'a> {
         millis.filter_map(|text| span(number(text)? / 1e3)).max().or_else(seconds)
     }
 
-    /// The smallest count. Among equals it is the one that lasts longest.
-    fn tightest(self, counts: Counts) -> Option<Quota> {
-        let dialects = DIALECTS.iter().filter(|dialect| dialect.counts == counts);
-        let values = dialects
-            .flat_map(|dialect| self.all(dialect.remaining).map(move |text| (dialect, text)));
-        let quotas = values.flat_map(|(dialect, text)| self.quotas(dialect, text));
-        quotas.min_by_key(|quota| (quota.remaining, Reverse(quota.reset)))
+    fn counts(self) -> impl Iterator<Item = Quota> {
+        DIALECTS.iter().flat_map(move |dialect| {
+            self.all(dialect.remaining).flat_map(move |text| self.quotas(dialect, text))
+        })
     }
 
     fn quotas(self, dialect: &Dialect, text: &str) -> Vec<Quota> {
@@ -135,7 +125,10 @@ impl<'a> Headers<'a> {
         let Some(remaining) = count(text).or_else(used_of_size) else { return structured(text) };
         let stated = dialect.reset.iter().find_map(|name| self.all(name).next());
         let reset = stated.map_or(Some(UNSTATED_RESET), |text| self.reset(text));
-        reset.map(|reset| Quota { remaining, reset, refill }).into_iter().collect()
+        reset
+            .map(|reset| Quota::named(dialect.name, remaining, reset.into(), refill))
+            .into_iter()
+            .collect()
     }
 
     /// Reads seconds, a Unix time in seconds or milliseconds, a span such as `6m0s`, or a date.
@@ -180,7 +173,8 @@ fn structured(text: &str) -> Vec<Quota> {
             |name: &str| item.params.get(name).map(|value| value.as_integer().map(i64::from));
         let remaining = u64::try_from(parameter("r")??).ok()?;
         let reset = parameter("t").map_or(Some(UNSTATED_RESET), |seconds| span(seconds? as f64))?;
-        Some(Quota { remaining, reset, refill: Refill::AtReset })
+        let name = item.bare_item.as_string().map_or("default", |name| name.as_str());
+        Some(Quota::named(name, remaining, reset.into(), Refill::AtReset))
     };
     Parser::new(text).parse::<sfv::List>().into_iter().flatten().filter_map(quota).collect()
 }

@@ -3,6 +3,7 @@
 mod answer;
 #[cfg(feature = "http")]
 mod http;
+mod quota;
 
 pub use self::answer::Feedback;
-pub(crate) use self::answer::Remaining;
+pub(crate) use self::quota::{Name, Names, Remaining, Unit};

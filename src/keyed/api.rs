@@ -4,14 +4,19 @@ use std::fmt;
 use std::hash::Hash;
 use std::time::Duration;
 
-use super::key::{AsKey, Key};
+use super::as_key::AsKey;
+use super::key::Key;
 use super::shared::Keyed;
 use crate::algorithm::Algorithm;
+use crate::limit::Change;
 use crate::notifier::unlock_and_notify;
 use crate::scheduler::Control;
 use crate::sync::Ordering;
-use crate::wait::{self, handle};
-use crate::{AcquireError, ConfigError, Feedback, IntoRate, Member, Permit, Rate, Request, Stats};
+use crate::wait;
+use crate::wait::handle::{self, Decided, Handle};
+use crate::{
+    AcquireError, ConfigError, Feedback, IntoRate, Member, Permit, Rate, Request, Stats, Status,
+};
 
 /// The limiter as a whole.
 impl<K, A: Algorithm> Keyed<K, A> {
@@ -27,10 +32,11 @@ impl<K, A: Algorithm> Keyed<K, A> {
 
     /// What it has done so far, over all keys. An idle key has no room for counters of its own.
     pub fn stats(&self) -> Stats<A::Cost> {
-        let mut totals = Stats::new();
-        self.keyless.get().inspect(|keyless| totals.add(&keyless.stats()));
+        let keyless = self.keyless.get().map_or_else(Stats::new, |keyless| keyless.stats());
+        let refused = keyless.refused + self.refusals.total();
+        let mut totals = self.link.as_ref().map_or(keyless, |link| link.stats());
         self.shards.iter().for_each(|shard| totals.add(shard.lock().stats()));
-        totals
+        Stats { refused, ..totals }
     }
 
     /// Fails every waiter and every later call, on any key, with [`Closed`](AcquireError::Closed).
@@ -41,7 +47,11 @@ impl<K, A: Algorithm> Keyed<K, A> {
             let mut shard = shard.lock();
             shard.is_closed = true;
             let waiters = shard.visit_full_entries(&self.clock, |_, _| ());
+            let clients: Vec<_> = shard.cold.stored.entries.iter().map(|it| it.1.clone()).collect();
             unlock_and_notify(shard, waiters);
+            for client in clients {
+                client.with::<A::Cost, _>(|limit| limit.control(&Control::Close));
+            }
         }
     }
 }
@@ -83,6 +93,34 @@ impl<K: Hash + Eq, A: Algorithm> Keyed<K, A> {
         self.request(key, cost).timeout(timeout).into_future()
     }
 
+    /// [`Throttle::try_acquire_async`](crate::Throttle::try_acquire_async) for `key`. Needs feature
+    /// `tokio` or `async-io`.
+    #[cfg(feature = "_async")]
+    #[inline]
+    pub fn try_acquire_async<'a, Q: AsKey<K> + ?Sized>(
+        &'a self,
+        key: &'a Q,
+        cost: A::Cost,
+    ) -> crate::Acquire<Key<'a, K, A, Q>> {
+        Request::try_only(Key::new(self, key), cost).into_future()
+    }
+
+    /// [`Throttle::decide`](crate::Throttle::decide) for `key`.
+    pub fn decide(&self, key: &(impl AsKey<K> + ?Sized), cost: A::Cost) -> Decided<A::Cost> {
+        handle::with_status(Key::new(self, key), self.try_acquire(key, cost))
+    }
+
+    /// [`Throttle::decide_async`](crate::Throttle::decide_async) for `key`. Needs feature `tokio`
+    /// or `async-io`.
+    #[cfg(feature = "_async")]
+    pub async fn decide_async(
+        &self,
+        key: &(impl AsKey<K> + ?Sized),
+        cost: A::Cost,
+    ) -> Decided<A::Cost> {
+        handle::with_status(Key::new(self, key), self.try_acquire_async(key, cost).await)
+    }
+
     /// [`Throttle::request`](crate::Throttle::request) for `key`.
     #[inline]
     pub fn request<'a, Q: AsKey<K> + ?Sized>(
@@ -107,14 +145,43 @@ impl<K: Hash + Eq, A: Algorithm> Keyed<K, A> {
         handle::look(Key::new(self, key), |limit| limit.time_until(cost))
     }
 
+    /// [`Throttle::status`](crate::Throttle::status) for `key`. It adds no key.
+    pub fn status(&self, key: &(impl AsKey<K> + ?Sized)) -> Result<Status<A::Cost>, AcquireError> {
+        handle::look(Key::new(self, key), |limit| limit.status())
+    }
+
+    /// Each key that is held, with its [`status`](Self::status), in no order.
+    ///
+    /// It copies a few thousand keys at a time, and holds no lock in between, so a key that comes
+    /// or goes meanwhile may be missed. With a store, these are the keys that this process has used,
+    /// and each takes a round trip; the store's `limits` has those of all processes.
+    ///
+    /// ```
+    /// let tenants = penstock::Keyed::<String, _>::from(penstock::algorithm::SlidingLog::new("3/h")?);
+    /// tenants.try_acquire("acme", 3)?;
+    /// for held in tenants.statuses() {
+    ///     let (key, status) = held?;
+    ///     assert_eq!((key.as_str(), status.available), ("acme", 0));
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn statuses(&self) -> impl Iterator<Item = Result<(K, Status<A::Cost>), AcquireError>>
+    where
+        K: Clone,
+    {
+        let keys_of = |index| self.shard(index).keys().cloned().collect::<Vec<K>>();
+        let keys = (0..self.shards.len()).flat_map(keys_of);
+        keys.map(|key| self.status(&key).map(|status| (key, status)))
+    }
+
     /// [`Throttle::waiting`](crate::Throttle::waiting) for `key`.
     pub fn waiting(&self, key: &(impl AsKey<K> + ?Sized)) -> usize {
-        handle::with(Key::new(self, key), |limit| limit.waiting())
+        handle::recall(Key::new(self, key), |limit| limit.waiting())
     }
 
     /// [`Throttle::capacity`](crate::Throttle::capacity) for `key`.
     pub fn capacity(&self, key: &(impl AsKey<K> + ?Sized)) -> A::Cost {
-        handle::with(Key::new(self, key), |limit| limit.capacity())
+        Key::new(self, key).read_settings(|limit| limit.capacity())
     }
 
     /// [`Throttle::settle`](crate::Throttle::settle) for the `key` that granted the permit. A debt
@@ -136,17 +203,22 @@ impl<K: Hash + Eq, A: Algorithm> Keyed<K, A> {
 
     /// [`Throttle::pause_for`](crate::Throttle::pause_for) for `key`.
     pub fn pause_for(&self, key: &(impl AsKey<K> + ?Sized), span: Duration) {
-        handle::control(Key::new(self, key), Control::Pause(span.into()));
+        handle::change(Key::new(self, key), Change::Pause(span.into()));
     }
 
     /// [`Throttle::resume`](crate::Throttle::resume) for `key`.
     pub fn resume(&self, key: &(impl AsKey<K> + ?Sized)) {
-        handle::control(Key::new(self, key), Control::Resume);
+        handle::change(Key::new(self, key), Change::Resume);
     }
 
     /// [`Throttle::lower_to`](crate::Throttle::lower_to) for `key`.
     pub fn lower_to(&self, key: &(impl AsKey<K> + ?Sized), remaining: A::Cost) {
-        handle::control(Key::new(self, key), Control::LowerTo(remaining));
+        handle::change(Key::new(self, key), Change::LowerTo(remaining));
+    }
+
+    /// [`Throttle::reset`](crate::Throttle::reset) for `key`.
+    pub fn reset(&self, key: &(impl AsKey<K> + ?Sized)) {
+        handle::change(Key::new(self, key), Change::Reset);
     }
 
     /// [`Throttle::member`](crate::Throttle::member) for `key`.

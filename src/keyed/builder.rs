@@ -9,7 +9,9 @@ use super::shared::{Keyed, PerKey};
 use crate::Clock;
 use crate::algorithm::Algorithm;
 use crate::scheduler::Options;
+use crate::store::Placement;
 use crate::sync::{AtomicU64, AtomicUsize, Mutex};
+use crate::tally::Tally;
 
 const DEFAULT_MAX_KEYS: usize = 4_000_000;
 const MAX_SHARDS: usize = 64;
@@ -38,7 +40,9 @@ pub struct KeyedBuilder<K, A> {
     per_key: Option<PerKey<K, A>>,
     clock: Clock,
     max_keys: usize,
-    max_waiters: usize,
+    options: Options,
+    placement: Placement,
+    text: fn(&K) -> String,
 }
 
 impl<K, A: Algorithm> Keyed<K, A> {
@@ -49,7 +53,9 @@ impl<K, A: Algorithm> Keyed<K, A> {
             per_key: None,
             clock: Clock::default(),
             max_keys: DEFAULT_MAX_KEYS,
-            max_waiters: usize::MAX,
+            options: Options::default(),
+            placement: Placement::default(),
+            text: |_| String::new(),
         }
     }
 }
@@ -83,7 +89,19 @@ impl<K, A: Algorithm> KeyedBuilder<K, A> {
     /// Refuses with [`QueueFull`](crate::AcquireError::QueueFull) while this many are in one key's
     /// line. By default the lines have no bound.
     pub fn max_waiters(mut self, max_waiters: usize) -> Self {
-        self.max_waiters = max_waiters;
+        self.options.max_waiters = max_waiters.try_into().unwrap_or(u32::MAX);
+        self
+    }
+
+    /// [`ThrottleBuilder::counts`](crate::ThrottleBuilder::counts) for each key.
+    pub fn counts<const N: usize>(mut self, names: [&str; N]) -> Self {
+        self.options.set_names::<A::Cost, N>(names);
+        self
+    }
+
+    /// [`ThrottleBuilder::learn_pace`](crate::ThrottleBuilder::learn_pace) for each key.
+    pub fn learn_pace(mut self, learns_pace: bool) -> Self {
+        self.options.learns_pace = learns_pace;
         self
     }
 
@@ -95,7 +113,9 @@ impl<K, A: Algorithm> KeyedBuilder<K, A> {
 
     /// Makes the limiter, with no keys.
     pub fn build(self) -> Keyed<K, A> {
-        let Self { algorithm, per_key, clock, max_keys, max_waiters, .. } = self;
+        let Self { algorithm, per_key, clock, max_keys, options, placement, text } = self;
+        let link = placement.link(options);
+        let clock = link.as_ref().map_or(clock, |link| link.clock().clone());
         let shards = (max_keys / MIN_KEYS_PER_SHARD).clamp(1, MAX_SHARDS).next_power_of_two();
         Keyed {
             shards: (0..shards)
@@ -103,13 +123,17 @@ impl<K, A: Algorithm> KeyedBuilder<K, A> {
                 .collect(),
             hasher: DefaultHashBuilder::default(),
             per_key,
-            options: Options::new(max_waiters, &clock),
+            options: Options { is_simulated: clock.is_simulated(), ..options },
             clock,
             max_keys,
             len: AtomicUsize::new(0).into(),
             occupied: AtomicU64::new(0),
             keyless: Default::default(),
             reloading: Mutex::new(()),
+            refusals: Tally::new(),
+            next_warning: AtomicU64::new(0),
+            link,
+            text,
         }
     }
 }

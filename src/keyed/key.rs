@@ -1,10 +1,10 @@
 //! How a call gets from a key to its limit.
 
-use std::borrow::Borrow;
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
 
-use super::shard::{FullEntry, PlainEntry, Shard};
+use super::as_key::AsKey;
+use super::shard::{self, Plain, Shard};
 use super::shared::{Keyed, LockedShard};
 use crate::algorithm::Algorithm;
 use crate::algorithm::rule;
@@ -12,27 +12,15 @@ use crate::cost::Tokens;
 use crate::limit::Limit;
 use crate::notifier::unlock_and_notify;
 use crate::permit::{Grant, Issuer};
-use crate::scheduler::Schedule;
+use crate::scheduler::{Control, Schedule};
+use crate::store::{Client, KeyPart, Link};
+use crate::tally::Tally;
 use crate::time::{Instant, Span};
-use crate::wait::handle::{Handle, Sealed, Verdict};
+use crate::wait::handle::{self, Handle, Sealed, Verdict};
 use crate::{AcquireError, Clock};
 
 /// Each new key pays for a look at this many others. Idle keys are then about one in eight.
 const SWEEP_PER_NEW_KEY: usize = 6;
-
-/// A borrowed form of the key `K`, as `HashMap::get` takes: `str` for `String`, or `K` itself.
-/// It is copied only when the key is new.
-pub trait AsKey<K>: Hash + Eq + ToOwned<Owned = K> {
-    #[doc(hidden)]
-    fn is(&self, key: &K) -> bool;
-}
-
-impl<K: Borrow<Q>, Q: Hash + Eq + ToOwned<Owned = K> + ?Sized> AsKey<K> for Q {
-    #[inline]
-    fn is(&self, key: &K) -> bool {
-        self == key.borrow()
-    }
-}
 
 /// One key of a [`Keyed`], as its requests and futures borrow it. `Q` is the key's borrowed form.
 ///
@@ -55,6 +43,7 @@ pub struct Key<'a, K, A: Algorithm, Q: ?Sized> {
 enum Place {
     Plain(usize),
     Full(usize),
+    Stored(usize),
 }
 
 /// A locked shard that holds the key.
@@ -99,7 +88,40 @@ impl<K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Handle for Key<'_, K, A, Q> {
             self.keyed.sweep_for_room(self.shard_index());
             self.hold(self.lock(), cost)
         });
-        Ok(self.visit(held.ok_or(AcquireError::TooManyKeys)?, action))
+        match held {
+            Some(held) => Ok(self.visit(held, action)),
+            None => Err(self.keyed.too_many_keys()),
+        }
+    }
+
+    #[inline(always)]
+    fn refusals(&self) -> &Tally {
+        &self.keyed.refusals
+    }
+
+    fn link(&self) -> Option<&Link> {
+        self.keyed.link.as_ref()
+    }
+
+    fn client(self) -> Option<Client> {
+        let link = self.link()?;
+        let shard = self.lock();
+        let (common, is_closed) = (shard.rule, shard.is_closed);
+        let held = self.held_client(&shard);
+        drop(shard);
+        let client = held.unwrap_or_else(|| {
+            let key = self.key.to_key();
+            self.new_client(link, &key, &self.keyed.own_rule(&key).unwrap_or(common))
+        });
+        if is_closed {
+            client.with::<A::Cost, _>(|limit| limit.control(&Control::Close));
+        }
+        Some(client)
+    }
+
+    fn read_settings<T>(self, read: impl FnOnce(&mut dyn Schedule<A::Cost>) -> T) -> T {
+        let is_known = self.link().is_none() || self.held_client(&self.lock()).is_some();
+        if is_known { handle::recall(self, read) } else { handle::look(self, read) }
     }
 }
 
@@ -143,7 +165,8 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
         shard.follow_calendar(now, &self.keyed.clock);
         let entry = &mut shard.plain.entries[at].1;
         let taken = rule::try_take(&shard.rule, &mut entry.state, cost, now).map(|()| {
-            (entry.granted, shard.granted) = (entry.granted.plus(cost), shard.granted.plus(cost));
+            entry.granted = entry.granted.plus(cost, 1);
+            shard.granted = shard.granted.plus(cost);
             Grant { cost, time: now, serial: entry.granted }
         });
         Verdict::of(taken, now, lag)
@@ -152,6 +175,9 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
     /// Decides for a key that is new, or has a scheduler of its own.
     #[inline(never)]
     fn try_other(self, shard: LockedShard<'a, K, A>, cost: A::Cost) -> Verdict<A::Cost> {
+        if self.keyed.link.is_some() {
+            return Verdict::Undecided;
+        }
         // A request that can take nothing must leave no key behind, which `visit` sees to.
         let is_worth_adding = rule::can_charge(&shard.rule, cost) && !shard.is_closed;
         let held = match self.place(&shard) {
@@ -162,6 +188,7 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
         let verdict = match place {
             Place::Plain(at) => self.decide_plain(&mut shard, at, cost, self.keyed.clock.quick()),
             Place::Full(at) => self.decide_full(&mut shard, at, cost),
+            Place::Stored(_) => Verdict::Undecided,
         };
         self.count_call(shard);
         verdict
@@ -173,13 +200,13 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
         at: usize,
         cost: A::Cost,
     ) -> Verdict<A::Cost> {
-        let scheduler = &mut shard.cold.full.entries[at].1.scheduler;
+        let scheduler = &mut shard.cold.full.entries[at].1;
         if shard.is_closed || !scheduler.is_calm() || !rule::can_charge(&scheduler.limit.rule, cost)
         {
             return Verdict::Undecided;
         }
         let (now, lag) = self.keyed.clock.quick();
-        scheduler.advance(now, &self.keyed.clock);
+        scheduler.advance_on(&self.keyed.clock, now);
         let taken = scheduler.take_now(cost).inspect(|_| shard.granted = shard.granted.plus(cost));
         Verdict::of(taken, scheduler.now, lag)
     }
@@ -187,7 +214,17 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
     fn place(self, shard: &Shard<K, A::Rule>) -> Option<Place> {
         let is_ours = |key: &K| self.key.is(key);
         let full = || shard.cold.full.position(self.hash, is_ours).map(Place::Full);
-        shard.plain.position(self.hash, is_ours).map(Place::Plain).or_else(full)
+        let stored = || shard.cold.stored.position(self.hash, is_ours).map(Place::Stored);
+        shard.plain.position(self.hash, is_ours).map(Place::Plain).or_else(full).or_else(stored)
+    }
+
+    fn held_client(self, shard: &Shard<K, A::Rule>) -> Option<Client> {
+        let Place::Stored(at) = self.place(shard)? else { return None };
+        Some(shard.cold.stored.entries[at].1.clone())
+    }
+
+    fn new_client(self, link: &Link, key: &K, rule: &A::Rule) -> Client {
+        link.client(KeyPart::Text(&(self.keyed.text)(key)), rule, self.issuer())
     }
 
     /// Finds the key or adds it. It gives `None` if `cost` would be charged and there is no room.
@@ -200,13 +237,15 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
 
     #[inline]
     fn add(self, mut shard: LockedShard<'a, K, A>, cost: A::Cost) -> Option<Held<'a, K, A>> {
-        let (keyed, key, mut own_rule) = (self.keyed, self.key.to_owned(), None);
-        while let Some(per_key) = &keyed.per_key {
+        let Keyed { clock, hasher, .. } = self.keyed;
+        let key = self.key.to_key();
+        let mut own_rule = None;
+        while self.keyed.per_key.is_some() {
             // It is the user's code, and may be slow or call us. Meanwhile another thread may add
             // the key, or a reload may outdate the answer.
             let generation = shard.cold.generation;
             drop(shard);
-            own_rule = per_key(&key).map(|algorithm| algorithm.rule());
+            own_rule = self.keyed.own_rule(&key);
             shard = self.lock();
             if let Some(place) = self.place(&shard) {
                 return Some(Held { shard, place, is_new: false });
@@ -215,87 +254,74 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
             }
         }
         // By the coarse clock, a key in steady use is not dropped between two calls.
-        let now = keyed.clock.coarse().unwrap_or_else(|| keyed.clock.now());
-        let dropped = shard.sweep(SWEEP_PER_NEW_KEY, now, &keyed.hasher);
-        keyed.uncount(dropped);
+        let now = clock.coarse().unwrap_or_else(|| clock.now());
+        self.keyed.uncount(shard.sweep(SWEEP_PER_NEW_KEY, now, false, hasher));
         let rule = own_rule.unwrap_or(shard.rule);
-        // A closed limiter must get as far as saying so.
-        let needs_room = rule::can_charge(&rule, cost) && !shard.is_closed;
-        let count = || {
-            keyed.count_new_key(
-                self.shard_index(),
-                if needs_room { keyed.max_keys } else { usize::MAX },
-            )
-        };
+        // A closed limiter must get as far as saying so. A store may have a larger capacity.
+        let may_charge =
+            rule::can_charge(&rule, cost) || (self.link().is_some() && !cost.is_zero());
+        let most = if may_charge && !shard.is_closed { self.keyed.max_keys } else { usize::MAX };
+        let count = || self.keyed.count_new_key(self.shard_index(), most);
 
-        let place = match own_rule {
-            None => Place::Plain(shard.plain.add(
-                self.hash,
-                key,
-                PlainEntry::new(&rule),
-                &keyed.hasher,
-                count,
-            )?),
-            Some(_) => {
-                let entry = FullEntry {
-                    scheduler: self.keyed.scheduler(self.hash, Limit::new(rule)),
-                    own_rule,
-                }
-                .into();
-                Place::Full(shard.cold.full.add(self.hash, key, entry, &keyed.hasher, count)?)
-            }
+        let life = shard.new_life();
+        let Shard { plain, cold, .. } = &mut *shard;
+        let place = if let Some(link) = self.link() {
+            let client = self.new_client(link, &key, &rule);
+            Place::Stored(cold.stored.add(self.hash, key, client, hasher, count)?)
+        } else if own_rule.is_some() {
+            let scheduler = self.keyed.scheduler(self.hash, Limit::new(rule, life));
+            Place::Full(cold.full.add(self.hash, key, scheduler.into(), hasher, count)?)
+        } else {
+            Place::Plain(plain.add(self.hash, key, Plain::new(&rule, life), hasher, count)?)
         };
         Some(Held { shard, place, is_new: true })
     }
 
-    /// Runs `action` on the key's scheduler, and files what is left where it now belongs.
+    /// Runs `action` on the key's scheduler, and files what is left where it now belongs. A key
+    /// that was only looked at is not kept.
     fn visit<T>(
         self,
-        held: Held<'a, K, A>,
+        Held { mut shard, place, is_new }: Held<'a, K, A>,
         action: impl FnOnce(&mut dyn Schedule<A::Cost>) -> T,
     ) -> T {
-        let (Keyed { clock, hasher, .. }, Held { mut shard, place, is_new }) = (self.keyed, held);
+        let Keyed { clock, hasher, .. } = self.keyed;
+        if let Place::Stored(at) = place {
+            return self.visit_client(shard, at, action);
+        }
         let now = clock.now();
         shard.follow_calendar(now, clock);
-        let (rule, is_closed, mut stats) = (shard.rule, shard.is_closed, *shard.stats());
-        let Shard { plain, cold, .. } = &mut *shard;
+        let mut stats = *shard.stats();
+        let Shard { plain, cold, rule, is_closed, .. } = &mut *shard;
+        let run = |scheduler: &mut _| {
+            shard::run(scheduler, &mut stats, *is_closed, (clock, now), |it| action(it))
+        };
         let (result, waiters);
         match place {
             Place::Plain(at) => {
                 cold.full.prepare_move(hasher);
-                let limit = std::mem::replace(&mut plain.entries[at].1, PlainEntry::new(&rule))
-                    .into_limit(rule);
-                let mut entry =
-                    FullEntry { scheduler: self.keyed.scheduler(self.hash, limit), own_rule: None };
-                (result, waiters) =
-                    entry.run(&mut stats, is_closed, now, clock, |it| action(&mut it.scheduler));
-                if is_new && entry.is_as_new(&rule, now) {
-                    // A key that was only looked at is not kept.
+                let entry = std::mem::replace(&mut plain.entries[at].1, Plain::new(rule, 0));
+                let mut scheduler = self.keyed.scheduler(self.hash, entry.into_limit(*rule));
+                (result, waiters) = run(&mut scheduler);
+                if is_new && shard::is_as_new(&scheduler, now) {
                     plain.remove(at, hasher);
                     self.keyed.uncount(1);
-                } else if entry.is_plain(&rule) {
-                    plain.entries[at].1 = entry.into_plain();
+                } else if Plain::can_hold(&scheduler, rule) {
+                    plain.entries[at].1 = Plain::of(scheduler);
                 } else {
-                    cold.full.add(
-                        self.hash,
-                        plain.remove(at, hasher).0,
-                        entry.into(),
-                        hasher,
-                        || true,
-                    );
+                    let (key, _) = plain.remove(at, hasher);
+                    cold.full.add(self.hash, key, scheduler.into(), hasher, || true);
                 }
             }
-            Place::Full(at) => {
+            Place::Full(at) | Place::Stored(at) => {
                 plain.prepare_move(hasher);
-                let entry = &mut cold.full.entries[at].1;
-                (result, waiters) =
-                    entry.run(&mut stats, is_closed, now, clock, |it| action(&mut it.scheduler));
-                if is_new && entry.is_as_new(&rule, now) {
+                let scheduler = &mut *cold.full.entries[at].1;
+                (result, waiters) = run(scheduler);
+                if is_new && shard::is_as_new(scheduler, now) {
                     cold.full.remove(at, hasher);
                     self.keyed.uncount(1);
-                } else if entry.is_plain(&rule) {
-                    let (key, entry) = cold.full.remove(at, hasher);
-                    plain.add(self.hash, key, entry.into_plain(), hasher, || true);
+                } else if Plain::can_hold(scheduler, rule) {
+                    let (key, scheduler) = cold.full.remove(at, hasher);
+                    plain.add(self.hash, key, Plain::of(*scheduler), hasher, || true);
                 }
             }
         }
@@ -306,6 +332,27 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
             unlock_and_notify(shard, waiters);
         }
         result
+    }
+
+    fn visit_client<T>(
+        self,
+        mut shard: LockedShard<'a, K, A>,
+        at: usize,
+        action: impl FnOnce(&mut dyn Schedule<A::Cost>) -> T,
+    ) -> T {
+        let client = shard.cold.stored.entries[at].1.clone();
+        if !client.is_storable() {
+            shard.cold.stored.remove(at, &self.keyed.hasher);
+            self.keyed.uncount(1);
+        }
+        let is_closed = shard.is_closed;
+        self.count_call(shard);
+        client.with(|limit| {
+            if is_closed {
+                limit.control(&Control::Close);
+            }
+            action(limit)
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! One limit for each key.
 
 mod api;
+mod as_key;
 mod builder;
 mod key;
 mod reload;
@@ -8,6 +9,7 @@ mod shard;
 mod shared;
 mod table;
 
+pub use self::as_key::AsKey;
 pub use self::builder::KeyedBuilder;
-pub use self::key::{AsKey, Key};
+pub use self::key::Key;
 pub use self::shared::Keyed;

@@ -4,14 +4,11 @@ use std::hash::{BuildHasher, Hash};
 
 use hashbrown::HashMap;
 
-use super::shard::{FullEntry, Shard};
-use super::shared::Keyed;
+use super::shard::Shard;
+use super::shared::{Keyed, LockedShard};
 use crate::algorithm::Algorithm;
 use crate::algorithm::rule::{self, Rule};
-use crate::algorithm::spec::Kind;
-use crate::cost::Tokens;
 use crate::notifier::unlock_and_notify;
-use crate::time::Instant;
 
 impl<K: Clone + Hash + Eq, A: Algorithm> Keyed<K, A> {
     /// Makes `algorithm` the common limit, and asks `per_key` again for every key that is held.
@@ -31,56 +28,66 @@ impl<K: Clone + Hash + Eq, A: Algorithm> Keyed<K, A> {
     /// ```
     pub fn reload(&self, algorithm: A) {
         let _reloading = self.reloading.lock();
-        self.keyless.get().inspect(|keyless| keyless.set_rule(algorithm.rule()));
+        self.keyless.get().inspect(|keyless| keyless.reload(algorithm.rule()));
         for index in 0..self.shards.len() {
-            let own_rules = self.ask_per_key(index);
-            let (mut shard, now) = (self.shard(index), self.clock.now());
-            shard.follow_calendar(now, &self.clock);
-            let shift = self.clock.calendar_shift(now);
-            let (old, common) = (shard.rule, rule::on_calendar(&algorithm.rule(), shift));
-            self.promote(&mut shard, |key| own_rules.get(key).is_some_and(Option::is_some));
-
-            let waiters = shard.visit_full_entries(&self.clock, |key, entry| {
-                let is_unchanged = entry.has_first_rule(&old);
-                entry.own_rule = own_rules.get(key).copied().unwrap_or(entry.own_rule);
-                if is_unchanged {
-                    let new = rule::on_calendar(&entry.own_rule.unwrap_or(common), shift);
-                    let (limit, now) = (&mut entry.scheduler.limit, entry.scheduler.now);
-                    keep_use(&limit.rule, &new, &mut limit.state, now);
-                    entry.scheduler.set_rule(new);
-                }
-            });
-            for (_, entry) in &mut shard.plain.entries {
-                let was_fresh = old.is_fresh(&entry.state, now);
-                keep_use(&old, &common, &mut entry.state, now);
-                common.migrate(&old, &mut entry.state, now);
-                if was_fresh {
-                    entry.state = common.fresh();
-                }
-            }
-            shard.rule = common;
-
-            unlock_and_notify(shard, waiters);
+            self.reload_shard(index, &algorithm.rule());
         }
     }
 
-    /// What `per_key` now gives for each key of one shard. No lock is held while it is asked.
-    fn ask_per_key(&self, index: usize) -> HashMap<K, Option<A::Rule>> {
-        let Some(per_key) = &self.per_key else { return HashMap::new() };
-        let mut shard = self.shard(index);
-        shard.cold.generation += 1;
-        let plain = shard.plain.entries.iter().map(|entry| &entry.0);
-        let keys = plain.chain(shard.cold.full.entries.iter().map(|entry| &entry.0));
-        let keys: Vec<K> = keys.cloned().collect();
-        drop(shard);
-        let ask = |key| {
-            let rule = per_key(&key).map(|algorithm| algorithm.rule());
-            (key, rule)
-        };
-        keys.into_iter().map(ask).collect()
+    fn reload_shard(&self, index: usize, common: &A::Rule) {
+        let (mut shard, own_rules) = self.ask_per_key(index);
+        let now = self.clock.now();
+        shard.follow_calendar(now, &self.clock);
+        let shift = self.clock.calendar_shift(now);
+        let own_rule = |key: &K| own_rules.get(key).copied().flatten();
+        let rule_of = |key: &K| rule::on_calendar(&own_rule(key).unwrap_or(*common), shift);
+
+        self.promote(&mut shard, |key| own_rule(key).is_some());
+        let waiters = shard.visit_full_entries(&self.clock, |key, it| it.reload(rule_of(key)));
+        let old = std::mem::replace(&mut shard.rule, rule::on_calendar(common, shift));
+        let Shard { rule, plain, cold, .. } = &mut *shard;
+        for (_, entry) in plain.entries.iter_mut().filter(|_| *rule != old) {
+            rule.reload(&old, &mut entry.state, now);
+        }
+        let stored = cold.stored.entries.iter();
+        let clients: Vec<_> = stored.map(|(key, client)| (client.clone(), rule_of(key))).collect();
+        unlock_and_notify(shard, waiters);
+        clients.iter().for_each(|(client, rule)| client.reload(rule));
     }
 
-    /// Gives a full entry to each plain key that `needs_one`.
+    /// Locks a shard once `per_key` has been asked for each key that it holds. No lock is held
+    /// while it is asked.
+    fn ask_per_key(&self, index: usize) -> (LockedShard<'_, K, A>, HashMap<K, Option<A::Rule>>) {
+        let mut own_rules = HashMap::new();
+        let mut shard = self.shard(index);
+        shard.cold.generation += 1;
+        while self.per_key.is_some() {
+            // After the first round, these are the few that have come meanwhile.
+            let keys: Vec<K> = match own_rules.is_empty() {
+                true => shard.keys().cloned().collect(),
+                false => shard
+                    .cold
+                    .full
+                    .keys()
+                    .chain(shard.cold.stored.keys())
+                    .filter(|&key| !own_rules.contains_key(key))
+                    .cloned()
+                    .collect(),
+            };
+            if keys.is_empty() {
+                break;
+            }
+            drop(shard);
+            for key in keys {
+                let rule = self.own_rule(&key);
+                own_rules.insert(key, rule);
+            }
+            shard = self.shard(index);
+        }
+        (shard, own_rules)
+    }
+
+    /// Gives a scheduler to each plain key that `needs_one`.
     fn promote(&self, shard: &mut Shard<K, A::Rule>, needs_one: impl Fn(&K) -> bool) {
         for at in (0..shard.plain.entries.len()).rev() {
             if needs_one(&shard.plain.entries[at].0) {
@@ -88,27 +95,8 @@ impl<K: Clone + Hash + Eq, A: Algorithm> Keyed<K, A> {
                 let (key, entry) = shard.plain.remove(at, &self.hasher);
                 let hash = self.hasher.hash_one(&key);
                 let scheduler = self.scheduler(hash, entry.into_limit(shard.rule));
-                shard.cold.full.add(
-                    hash,
-                    key,
-                    FullEntry { scheduler, own_rule: None }.into(),
-                    &self.hasher,
-                    || true,
-                );
+                shard.cold.full.add(hash, key, scheduler.into(), &self.hasher, || true);
             }
         }
     }
-}
-
-/// Before a bucket shrinks, leaves it the new capacity less what is used. A window does that itself.
-fn keep_use<R: Rule>(old: &R, new: &R, state: &mut R::State, now: Instant) {
-    let left = new.capacity().minus(old.capacity().minus(old.available(state, now)));
-    let shrinks = |index| {
-        old.spec(index).kind == Kind::Bucket && new.spec(index).capacity < old.spec(index).capacity
-    };
-    old.lower_to(
-        state,
-        Tokens::from_fn(|index| if shrinks(index) { left.member(index) } else { u64::MAX }),
-        now,
-    );
 }

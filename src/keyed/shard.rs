@@ -13,13 +13,15 @@ use crate::algorithm::rule::{self, Rule};
 use crate::cost::Tokens;
 use crate::limit::Limit;
 use crate::notifier::Notifier;
-use crate::scheduler::{Control, Schedule, Scheduler};
+use crate::permit::Serial;
+use crate::scheduler::{Control, Local, Schedule};
+use crate::store::Client;
 use crate::time::Instant;
 use crate::{Clock, Stats};
 
 /// A key is in at most one of the tables.
 pub(super) struct Shard<K, R: Rule> {
-    pub(super) plain: Table<K, PlainEntry<R>>,
+    pub(super) plain: Table<K, Plain<R>>,
     /// The rule of every key that has none of its own.
     pub(super) rule: R,
     /// Tokens granted to plain keys that `cold.stats` does not count yet.
@@ -27,71 +29,81 @@ pub(super) struct Shard<K, R: Rule> {
     pub(super) is_closed: bool,
     pub(super) calls_until_sweep: u8,
     pub(super) next_to_sweep: u8,
+    last_life: u32,
     pub(super) cold: Box<ColdState<K, R>>,
 }
 
 /// The part of a shard that a plain key's call does not touch.
 pub(super) struct ColdState<K, R: Rule> {
     /// Keys with waiters, restrictions or a rule of their own.
-    pub(super) full: Table<K, Box<FullEntry<R>>>,
+    pub(super) full: Table<K, Box<Local<R>>>,
+    /// With a store, all keys are here.
+    pub(super) stored: Table<K, Client>,
     stats: Stats<R::Cost>,
     /// How many reloads have begun.
     pub(super) generation: u64,
 }
 
-pub(super) struct PlainEntry<R: Rule> {
+pub(super) struct Plain<R: Rule> {
     pub(super) state: R::State,
-    pub(super) granted: R::Cost,
+    pub(super) granted: Serial<R::Cost>,
 }
 
-pub(super) struct FullEntry<R: Rule> {
-    pub(super) scheduler: Scheduler<R>,
-    /// What `per_key` gave for it.
-    pub(super) own_rule: Option<R>,
-}
-
-impl<R: Rule> PlainEntry<R> {
-    pub(super) fn new(rule: &R) -> Self {
-        Self { state: rule.fresh(), granted: Tokens::zero() }
+impl<R: Rule> Plain<R> {
+    pub(super) fn new(rule: &R, life: u32) -> Self {
+        Self { state: rule.fresh(), granted: Serial::start_of(life) }
     }
 
     pub(super) fn into_limit(self, rule: R) -> Limit<R> {
-        Limit { rule, state: self.state, granted: self.granted, restrictions: None }
-    }
-}
-
-impl<R: Rule> FullEntry<R> {
-    /// Whether it runs under the rule that it would get if it were dropped and came back.
-    pub(super) fn has_first_rule(&self, common: &R) -> bool {
-        let first = self.own_rule.as_ref().unwrap_or(common);
-        rule::on_calendar(first, 0) == rule::on_calendar(&self.scheduler.limit.rule, 0)
+        Limit::resumed(rule, self.state, self.granted)
     }
 
-    /// Whether a [`PlainEntry`] would hold all that there is to it.
-    pub(super) fn is_plain(&self, common: &R) -> bool {
-        let Limit { rule, restrictions, .. } = &self.scheduler.limit;
-        !self.scheduler.has_line()
+    /// Whether a plain entry would hold all that there is to `scheduler`.
+    pub(super) fn can_hold(scheduler: &Local<R>, common: &R) -> bool {
+        let Limit { rule, changed_from, restrictions, .. } = &scheduler.limit;
+        scheduler.line.is_none()
             && restrictions.is_none()
-            && self.own_rule.is_none()
+            && changed_from.is_none()
             && rule == common
     }
 
-    pub(super) fn into_plain(self) -> PlainEntry<R> {
-        let Limit { state, granted, .. } = self.scheduler.limit;
-        PlainEntry { state, granted }
+    pub(super) fn of(scheduler: Local<R>) -> Self {
+        Self { state: scheduler.limit.state, granted: scheduler.limit.granted }
     }
+}
 
-    /// Whether dropping the key changes no decision from `now` on.
-    pub(super) fn is_as_new(&self, common: &R, now: Instant) -> bool {
-        !self.scheduler.has_line()
-            && self.scheduler.limit.is_fresh(now)
-            && self.has_first_rule(common)
+/// Whether dropping the key changes no decision from `now` on.
+pub(super) fn is_as_new<R: Rule>(scheduler: &Local<R>, now: Instant) -> bool {
+    scheduler.line.is_none() && scheduler.limit.is_fresh(now)
+}
+
+/// Brings a key's scheduler up to date and runs `action`, counting in `stats`. Gives its result,
+/// and whom to wake.
+pub(super) fn run<R: Rule, T>(
+    scheduler: &mut Local<R>,
+    stats: &mut Stats<R::Cost>,
+    is_closed: bool,
+    (clock, now): (&Clock, Instant),
+    action: impl FnOnce(&mut Local<R>) -> T,
+) -> (T, Vec<Arc<Notifier>>) {
+    scheduler.stats = *stats;
+    scheduler.advance_on(clock, now);
+    if is_closed {
+        scheduler.control(&Control::Close);
     }
+    let result = action(scheduler);
+    *stats = scheduler.stats;
+    (result, scheduler.finish())
 }
 
 impl<K, R: Rule> Shard<K, R> {
     pub(super) fn new(rule: R, index: usize) -> Self {
-        let cold = ColdState { full: Table::new(), stats: Stats::new(), generation: 0 };
+        let cold = ColdState {
+            full: Table::new(),
+            stored: Table::new(),
+            stats: Stats::new(),
+            generation: 0,
+        };
         Self {
             plain: Table::new(),
             rule,
@@ -99,12 +111,19 @@ impl<K, R: Rule> Shard<K, R> {
             is_closed: false,
             calls_until_sweep: u8::MAX,
             next_to_sweep: index as u8,
+            last_life: 0,
             cold: Box::new(cold),
         }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.plain.entries.is_empty() && self.cold.full.entries.is_empty()
+    pub(super) fn keys(&self) -> impl Iterator<Item = &K> {
+        self.plain.keys().chain(self.cold.full.keys()).chain(self.cold.stored.keys())
+    }
+
+    /// A life for a new key. The steps are large, since a reset adds one.
+    pub(super) fn new_life(&mut self) -> u32 {
+        self.last_life = self.last_life.wrapping_add(0x9e37_79b9);
+        self.last_life
     }
 
     pub(super) fn stats(&mut self) -> &mut Stats<R::Cost> {
@@ -126,42 +145,21 @@ impl<K, R: Rule> Shard<K, R> {
         }
     }
 
-    /// Runs `action` on each full entry, and gives whom to wake.
+    /// Runs `action` on each key that has a scheduler, and gives whom to wake.
     pub(super) fn visit_full_entries(
         &mut self,
         clock: &Clock,
-        mut action: impl FnMut(&K, &mut FullEntry<R>),
+        mut action: impl FnMut(&K, &mut Local<R>),
     ) -> Vec<Arc<Notifier>> {
-        let (mut stats, now, mut waiters) = (*self.stats(), clock.now(), Vec::new());
-        for (key, entry) in &mut self.cold.full.entries {
-            waiters.extend(
-                entry.run(&mut stats, self.is_closed, now, clock, |entry| action(key, entry)).1,
-            );
+        let mut stats = *self.stats();
+        let time = (clock, clock.now());
+        let mut waiters = Vec::new();
+        for (key, scheduler) in &mut self.cold.full.entries {
+            waiters
+                .extend(run(scheduler, &mut stats, self.is_closed, time, |it| action(key, it)).1);
         }
         *self.stats() = stats;
         waiters
-    }
-}
-
-impl<R: Rule> FullEntry<R> {
-    /// Brings the scheduler up to date and runs `action`, counting in `stats`. Gives its result,
-    /// and whom to wake.
-    pub(super) fn run<T>(
-        &mut self,
-        stats: &mut Stats<R::Cost>,
-        is_closed: bool,
-        now: Instant,
-        clock: &Clock,
-        action: impl FnOnce(&mut Self) -> T,
-    ) -> (T, Vec<Arc<Notifier>>) {
-        self.scheduler.stats = *stats;
-        self.scheduler.advance(now, clock);
-        if is_closed {
-            self.scheduler.control(Control::Close);
-        }
-        let result = action(self);
-        *stats = self.scheduler.stats;
-        (result, self.scheduler.finish())
     }
 }
 
@@ -172,11 +170,12 @@ impl<K: Hash, R: Rule> Shard<K, R> {
         &mut self,
         count: usize,
         time: Instant,
+        needs_room: bool,
         hasher: &DefaultHashBuilder,
     ) -> usize {
         let rule = &self.rule;
-        let dropped = self.plain.sweep(count, hasher, |entry| rule.is_fresh(&entry.state, time))
-            + self.cold.full.sweep(count, hasher, |entry| entry.is_as_new(rule, time));
-        dropped
+        self.plain.sweep(count, hasher, |entry| rule.is_fresh(&entry.state, time))
+            + self.cold.full.sweep(count, hasher, |scheduler| is_as_new(scheduler, time))
+            + self.cold.stored.sweep(count, hasher, |client| client.is_idle(time, needs_room))
     }
 }

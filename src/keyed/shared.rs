@@ -8,12 +8,15 @@ use hashbrown::DefaultHashBuilder;
 
 use super::shard::Shard;
 use crate::algorithm::Algorithm;
+use crate::events::event;
 use crate::limit::Limit;
 use crate::permit::Issuer;
-use crate::scheduler::{Options, Scheduler};
+use crate::scheduler::{Local, Options, Scheduler};
+use crate::store::Link;
 use crate::sync::{AtomicU64, AtomicUsize, Mutex, MutexGuard, Ordering};
+use crate::tally::Tally;
 use crate::time::Span;
-use crate::{Clock, Throttle};
+use crate::{AcquireError, Clock, Throttle};
 
 /// At `max_keys`, a new key looks at this many others. That is all of them up to 1,000 keys.
 const SWEEP_WHEN_FULL: usize = 4_096;
@@ -24,6 +27,9 @@ const SWEEP_WHILE_IN_USE: usize = 16;
 
 /// That sweep leaves a key that was in use this recently, since it would only be added again.
 const GRACE: Span = Span::secs(1);
+
+/// While new keys are refused, an operator is told this often.
+const WARNING_INTERVAL: Span = Span::secs(60);
 
 pub(super) type PerKey<K, A> = Box<dyn Fn(&K) -> Option<A> + Send + Sync>;
 pub(super) type LockedShard<'a, K, A> = MutexGuard<'a, Shard<K, <A as Algorithm>::Rule>>;
@@ -64,6 +70,12 @@ pub struct Keyed<K, A: Algorithm> {
     pub(super) keyless: OnceLock<Arc<Throttle<A>>>,
     /// It is held during a reload or a close, so that they do not mix.
     pub(super) reloading: Mutex<()>,
+    pub(super) refusals: Tally,
+    /// Before this, an operator is not told again that there is no room.
+    pub(super) next_warning: AtomicU64,
+    /// The store, if there is one, and what gives a key's text for it.
+    pub(super) link: Option<Link>,
+    pub(super) text: fn(&K) -> String,
 }
 
 // `len` and `occupied` are only counts and publish nothing, so all access to them is relaxed.
@@ -71,12 +83,27 @@ impl<K: Hash, A: Algorithm> Keyed<K, A> {
     /// Marks the permits of the key with this hash, so that no other key refunds them.
     #[inline]
     pub(super) fn issuer(&self, hash: u64) -> Issuer {
-        Issuer(self.options.issuer.0 ^ hash)
+        Issuer(self.options.issuer.0 ^ hash as u32)
     }
 
     /// A scheduler for the key with this hash.
-    pub(super) fn scheduler(&self, hash: u64, limit: Limit<A::Rule>) -> Scheduler<A::Rule> {
+    pub(super) fn scheduler(&self, hash: u64, limit: Limit<A::Rule>) -> Local<A::Rule> {
         Scheduler::new(limit, Options { issuer: self.issuer(hash), ..self.options })
+    }
+
+    /// What `per_key` gives for `key`. Call it with no lock held.
+    pub(super) fn own_rule(&self, key: &K) -> Option<A::Rule> {
+        self.per_key.as_ref()?(key).map(|algorithm| algorithm.rule())
+    }
+
+    #[cold]
+    pub(super) fn too_many_keys(&self) -> AcquireError {
+        let now = self.clock.now();
+        let is_due = |next| (now.0 >= next).then_some((now + WARNING_INTERVAL).0);
+        if self.next_warning.fetch_update(Ordering::Relaxed, Ordering::Relaxed, is_due).is_ok() {
+            event!(WARN, max_keys = self.max_keys, "no room for a new key");
+        }
+        AcquireError::TooManyKeys
     }
 
     #[inline]
@@ -95,7 +122,13 @@ impl<K: Hash, A: Algorithm> Keyed<K, A> {
                 let shard = self.shard(0);
                 (shard.rule, shard.is_closed)
             };
-            let throttle = Throttle::local(rule, self.options.max_waiters, self.clock.clone());
+            let throttle = Throttle::placed(
+                rule,
+                self.options,
+                self.clock.clone(),
+                self.link.clone(),
+                crate::store::KeyPart::Missing,
+            );
             if is_closed {
                 throttle.close();
             }
@@ -124,7 +157,8 @@ impl<K: Hash, A: Algorithm> Keyed<K, A> {
     #[cold]
     pub(super) fn sweep_for_room(&self, first: usize) {
         let (shards, now) = (self.shards.len(), self.clock.now());
-        let sweep = |index| self.shard(index).sweep(SWEEP_WHEN_FULL / shards, now, &self.hasher);
+        let sweep =
+            |index| self.shard(index).sweep(SWEEP_WHEN_FULL / shards, now, true, &self.hasher);
         self.uncount((first..first + shards).map(sweep).find(|&dropped| dropped > 0).unwrap_or(0));
     }
 
@@ -141,8 +175,8 @@ impl<K: Hash, A: Algorithm> Keyed<K, A> {
 
         let grace = if self.clock.is_simulated() { Span::ZERO } else { GRACE };
         let (mut shard, now) = (self.shard(index as usize), self.clock.quick().0);
-        self.uncount(shard.sweep(SWEEP_WHILE_IN_USE, now - grace, &self.hasher));
-        if shard.is_empty() {
+        self.uncount(shard.sweep(SWEEP_WHILE_IN_USE, now - grace, false, &self.hasher));
+        if shard.keys().next().is_none() {
             self.occupied.fetch_and(!(1 << index), Ordering::Relaxed);
         }
     }

@@ -17,6 +17,10 @@ impl<K, V> Table<K, V> {
         Self { index: HashTable::new(), entries: Vec::new(), cursor: 0 }
     }
 
+    pub(super) fn keys(&self) -> impl Iterator<Item = &K> {
+        self.entries.iter().map(|entry| &entry.0)
+    }
+
     #[inline(always)]
     pub(super) fn position(&self, hash: u64, is_it: impl Fn(&K) -> bool) -> Option<usize> {
         self.index.find(hash, |&at| is_it(&self.entries[at as usize].0)).map(|&at| at as usize)

@@ -1,7 +1,11 @@
 //! One limit's tokens, with no regard to who is waiting. No clock and no lock: time is an argument.
 
+mod change;
+pub(crate) mod count;
 pub(crate) mod pace;
+pub(crate) mod refund_cap;
 mod state;
-pub(crate) mod upstream;
 
-pub(crate) use self::state::Limit;
+pub(crate) use self::change::{Change, drained};
+pub(crate) use self::count::MAX_COUNTS;
+pub(crate) use self::state::{Demand, Limit};

@@ -159,12 +159,14 @@ impl<C: Cost> WaitQueue<C> {
 
     /// Everyone who is served before a request of `weight` that stands behind `before`.
     pub(crate) fn ahead(&self, priority: Priority, before: &Totals<C>, weight: f64) -> Totals<C> {
-        let rank = self.shares.rank(priority, before.weight + weight);
+        let rank = self.shares.rank(priority, before.demand.weight + weight);
         let others =
             Priority::HIGHEST_FIRST.into_iter().filter(|&it| it != priority && self.len_of(it) > 0);
         others.fold(*before, |ahead, other| {
             ahead.and(
-                &self.list(other).sum_while(|totals| self.shares.rank(other, totals.weight) < rank),
+                &self
+                    .list(other)
+                    .sum_while(|totals| self.shares.rank(other, totals.demand.weight) < rank),
             )
         })
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::priority::Priority;
 use super::sum_tree::Summed;
 use crate::Cost;
+use crate::limit::Demand;
 use crate::notifier::Notifier;
 use crate::time::{Instant, Span};
 
@@ -36,10 +37,9 @@ pub(crate) struct Waiter<C> {
 /// What a run of waiters amounts to.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Totals<C> {
-    pub(crate) cost: C,
+    pub(crate) demand: Demand<C>,
     pub(crate) smallest: C,
     pub(crate) largest: C,
-    pub(crate) weight: f64,
     pub(crate) first_deadline: Instant,
     pub(crate) first_task_deadline: Instant,
     /// If nobody's turn is before this, everybody's alarm is within its tolerance.
@@ -50,10 +50,9 @@ impl<C: Cost> Totals<C> {
     #[inline]
     pub(crate) fn and(&self, other: &Self) -> Self {
         Self {
-            cost: self.cost.plus(other.cost),
+            demand: self.demand.and(&other.demand),
             smallest: self.smallest.least(other.smallest),
             largest: self.largest.greatest(other.largest),
-            weight: self.weight + other.weight,
             first_deadline: self.first_deadline.min(other.first_deadline),
             first_task_deadline: self.first_task_deadline.min(other.first_task_deadline),
             tolerable_from: self.tolerable_from.max(other.tolerable_from),
@@ -67,10 +66,9 @@ impl<C: Cost> Summed for Waiter<C> {
     #[inline]
     fn zero() -> Totals<C> {
         Totals {
-            cost: C::zero(),
+            demand: Demand::none(),
             smallest: C::from_fn(|_| u64::MAX),
             largest: C::zero(),
-            weight: 0.0,
             first_deadline: Instant::NEVER,
             first_task_deadline: Instant::NEVER,
             tolerable_from: Instant::ORIGIN,
@@ -80,10 +78,9 @@ impl<C: Cost> Summed for Waiter<C> {
     #[inline]
     fn sum(&self) -> Totals<C> {
         Totals {
-            cost: self.cost,
+            demand: Demand { cost: self.cost, calls: 1, weight: self.weight },
             smallest: self.cost,
             largest: self.cost,
-            weight: self.weight,
             first_deadline: self.deadline,
             first_task_deadline: if self.is_task { self.deadline } else { Instant::NEVER },
             tolerable_from: self.alarm - self.tolerance,

@@ -15,7 +15,7 @@ use crate::queue::{Ticket, Totals, WaitQueue, Waiter};
 use crate::time::{Instant, Span};
 
 /// A line of up to this many is played out.
-const SHORT_LINE: usize = 128;
+pub(super) const SHORT_LINE: usize = 128;
 
 /// An alarm may be too late by one part in this many of the whole wait.
 const TOLERANCE: u64 = 10;
@@ -45,7 +45,7 @@ pub(super) struct Forecast<'a, R: Rule> {
 }
 
 impl<R: Rule> Forecast<'_, R> {
-    pub(super) fn is_short(&self) -> bool {
+    fn is_short(&self) -> bool {
         self.queue.len() <= SHORT_LINE
     }
 
@@ -171,7 +171,7 @@ impl<R: Rule> Forecast<'_, R> {
     }
 
     fn earliest(&self, ahead: &Totals<R::Cost>, cost: R::Cost, floor: Instant) -> Instant {
-        self.limit.earliest(ahead.cost, ahead.weight, cost, self.now).max(floor)
+        self.limit.earliest(&ahead.demand, cost, self.now).max(floor)
     }
 
     fn played_end(&self, ticket: Ticket) -> Instant {
@@ -223,16 +223,18 @@ pub(crate) fn latest<R: Rule>(
     cost: R::Cost,
     now: Instant,
 ) -> Instant {
-    let (total, largest) = (ahead.cost.plus(cost), ahead.largest.greatest(cost));
+    let total = ahead.demand.cost.plus(cost);
+    let largest = ahead.largest.greatest(cost);
     // The restrictions may keep the rule from starting, and what it gains meanwhile may be lost.
-    let from = limit.restricted(total, ahead.weight, now, |from| from);
+    let from = limit.restricted(&ahead.demand, cost, now, |from| from);
     let wait = |index: usize| {
         let (spec, total, largest) =
             (limit.rule.spec(index), total.member(index), largest.member(index));
         let alone = |tokens: R::Cost| Tokens::only(index, tokens.member(index), 0);
         let own =
             if spec.kind == Kind::LeakyBucket { Tokens::only(index, 1, 0) } else { alone(cost) };
-        let earliest = limit.rule.earliest(&limit.state, alone(ahead.cost), own, from) - from;
+        let earliest =
+            limit.rule.earliest(&limit.state, alone(ahead.demand.cost), own, from) - from;
         if spec.kind.is_bucket() || earliest == Span::ZERO {
             return earliest;
         }

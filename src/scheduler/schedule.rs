@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::algorithm::spec::Setting;
+use crate::limit::Change;
 use crate::notifier::Notifier;
 use crate::permit::Outcome;
 use crate::queue::{Ticket, Waiter};
 use crate::time::{Instant, Span};
-use crate::{AcquireError, ConfigError, Cost, Feedback, Permit, Priority, Rate};
+use crate::{AcquireError, ConfigError, Cost, Feedback, Permit, Priority, Rate, Status};
 
 /// A request that is prepared to wait.
 #[derive(Clone, Copy, Debug)]
@@ -65,9 +66,7 @@ pub enum Step<C> {
 pub enum Control<C> {
     Settle(Permit<C>, C),
     Report(Permit<C>, Feedback<C>),
-    Pause(Span),
-    Resume,
-    LowerTo(C),
+    Change(Change<C>),
     Close,
 }
 
@@ -75,15 +74,16 @@ impl<C: Cost> Control<C> {
     /// Whether this may forbid calls for which permits have been granted already.
     pub(crate) fn interrupts(&self) -> bool {
         match self {
-            Self::Settle(..) | Self::Resume => false,
+            Self::Settle(..) => false,
             Self::Report(_, feedback) => feedback.is_throttled || feedback.pause().is_some(),
-            Self::Pause(_) | Self::LowerTo(_) | Self::Close => true,
+            Self::Change(change) => change.interrupts(),
+            Self::Close => true,
         }
     }
 }
 
 /// One limit and those who wait on it, whether the tokens are in this process or in a store.
-pub trait Schedule<C> {
+pub trait Schedule<C: Cost> {
     /// Grants `cost` if it fits and nobody is in line. It gives `None` if only a store can tell.
     fn try_take(&mut self, cost: C) -> Option<Outcome<C>>;
 
@@ -100,7 +100,7 @@ pub trait Schedule<C> {
     /// is settled at cost zero, and its holder has to ask again.
     fn renew(&mut self, permit: Permit<C>) -> Option<Permit<C>>;
 
-    fn control(&mut self, control: Control<C>);
+    fn control(&mut self, control: &Control<C>);
 
     fn set(&mut self, member: usize, setting: Setting) -> Result<(), ConfigError>;
 
@@ -113,4 +113,6 @@ pub trait Schedule<C> {
     fn capacity(&self) -> C;
 
     fn rate(&self, member: usize) -> Rate;
+
+    fn status(&self) -> Result<Status<C>, AcquireError>;
 }

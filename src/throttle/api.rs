@@ -5,9 +5,13 @@ use std::time::Duration;
 
 use super::shared::{Throttle, TokenBucket};
 use crate::algorithm::{Algorithm, Bucket};
+use crate::limit::Change;
 use crate::scheduler::Control;
-use crate::wait::{self, handle};
-use crate::{AcquireError, ConfigError, Feedback, IntoRate, Member, Permit, Rate, Request, Stats};
+use crate::wait;
+use crate::wait::handle::{self, Decided};
+use crate::{
+    AcquireError, ConfigError, Feedback, IntoRate, Member, Permit, Rate, Request, Stats, Status,
+};
 
 impl TokenBucket {
     /// A full bucket of `capacity` tokens that refills at `rate`: tokens per second as an `f64`,
@@ -24,7 +28,7 @@ impl TokenBucket {
 /// Acquiring.
 impl<A: Algorithm> Throttle<A> {
     /// Takes `cost` tokens if they are there and nobody is in line. It never waits for its turn.
-    /// With a store it blocks for the answer, so a task uses `request(cost)` with a timeout of zero.
+    /// With a store it blocks for the answer, so a task uses `try_acquire_async`.
     ///
     /// ```
     /// let bucket = penstock::TokenBucket::new(5, "1/min")?;
@@ -89,6 +93,34 @@ impl<A: Algorithm> Throttle<A> {
         self.request(cost).timeout(timeout).into_future()
     }
 
+    /// As [`try_acquire`](Self::try_acquire), for a task. It never waits in line, and does not
+    /// block while a store answers. Needs feature `tokio` or `async-io`.
+    #[cfg(feature = "_async")]
+    #[inline]
+    pub fn try_acquire_async(&self, cost: A::Cost) -> crate::Acquire<&Self> {
+        Request::try_only(self, cost).into_future()
+    }
+
+    /// As [`try_acquire`](Self::try_acquire), with the [`Status`] that the decision leaves. With a
+    /// store, both take one round trip. There is a status with each grant and each
+    /// [`Unavailable`](AcquireError::Unavailable).
+    ///
+    /// ```
+    /// let bucket = penstock::TokenBucket::new(5, "1/min")?;
+    /// let (outcome, status) = bucket.decide(2);
+    /// assert!(outcome.is_ok() && status.unwrap().available == 3);
+    /// # Ok::<(), penstock::ConfigError>(())
+    /// ```
+    pub fn decide(&self, cost: A::Cost) -> Decided<A::Cost> {
+        handle::with_status(self, self.try_acquire(cost))
+    }
+
+    /// As [`decide`](Self::decide), for a task. Needs feature `tokio` or `async-io`.
+    #[cfg(feature = "_async")]
+    pub async fn decide_async(&self, cost: A::Cost) -> Decided<A::Cost> {
+        handle::with_status(self, self.try_acquire_async(cost).await)
+    }
+
     /// Starts a request with a priority, a deadline or fail-fast. See [`Request`].
     #[inline]
     pub fn request(&self, cost: A::Cost) -> Request<&Self> {
@@ -119,6 +151,15 @@ impl<A: Algorithm> Throttle<A> {
     /// [`ExceedsCapacity`](AcquireError::ExceedsCapacity) or [`Closed`](AcquireError::Closed).
     pub fn time_until(&self, cost: A::Cost) -> Result<Duration, AcquireError> {
         handle::look(self, |limit| limit.time_until(cost))
+    }
+
+    /// What is left, and why the next call would wait. It takes nothing and writes nothing.
+    ///
+    /// # Errors
+    ///
+    /// [`Closed`](AcquireError::Closed), or [`Store`](AcquireError::Store) if its store fails.
+    pub fn status(&self) -> Result<Status<A::Cost>, AcquireError> {
+        handle::look(self, |limit| limit.status())
     }
 
     /// How many threads and tasks are in line.
@@ -189,12 +230,12 @@ impl<A: Algorithm> Throttle<A> {
     /// # Ok::<(), penstock::ConfigError>(())
     /// ```
     pub fn pause_for(&self, span: Duration) {
-        handle::control(self, Control::Pause(span.into()));
+        handle::change(self, Change::Pause(span.into()));
     }
 
     /// Ends a pause now.
     pub fn resume(&self) {
-        handle::control(self, Control::Resume);
+        handle::change(self, Change::Resume);
     }
 
     /// Leaves at most `remaining` tokens, as when the upstream reports fewer than we count. It
@@ -208,7 +249,23 @@ impl<A: Algorithm> Throttle<A> {
     /// # Ok::<(), penstock::ConfigError>(())
     /// ```
     pub fn lower_to(&self, remaining: A::Cost) {
-        handle::control(self, Control::LowerTo(remaining));
+        handle::change(self, Change::LowerTo(remaining));
+    }
+
+    /// Makes the limit as good as new, in every process, and serves those who wait.
+    ///
+    /// All of its tokens are back, and it forgets any debt, pause, remaining count, `set_rate` and
+    /// `set_capacity`, and this process's learned pace. Permits from before refund nothing.
+    ///
+    /// ```
+    /// let bucket = penstock::TokenBucket::new(5, "1/day")?;
+    /// bucket.try_acquire(5)?;
+    /// bucket.reset();
+    /// assert_eq!(bucket.available(), 5);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn reset(&self) {
+        handle::change(self, Change::Reset);
     }
 
     /// One limit of a tuple, counted from zero, to change it alone. See [`Member`].

@@ -3,6 +3,8 @@
 use super::shared::Throttle;
 use crate::Clock;
 use crate::algorithm::Algorithm;
+use crate::scheduler::Options;
+use crate::store::{KeyPart, Placement};
 
 /// Sets up a [`Throttle`]. From [`Throttle::builder`].
 ///
@@ -20,13 +22,19 @@ use crate::algorithm::Algorithm;
 pub struct ThrottleBuilder<A> {
     algorithm: A,
     clock: Clock,
-    max_waiters: usize,
+    options: Options,
+    placement: Placement,
 }
 
 impl<A: Algorithm> Throttle<A> {
     /// Starts a throttle with a store, a clock or a bound on its line.
     pub fn builder(algorithm: A) -> ThrottleBuilder<A> {
-        ThrottleBuilder { algorithm, clock: Clock::default(), max_waiters: usize::MAX }
+        ThrottleBuilder {
+            algorithm,
+            clock: Clock::default(),
+            options: Options::default(),
+            placement: Placement::default(),
+        }
     }
 }
 
@@ -46,13 +54,32 @@ impl<A: Algorithm> ThrottleBuilder<A> {
     /// Refuses with [`QueueFull`](crate::AcquireError::QueueFull) while this many are in line.
     /// By default the line has no bound.
     pub fn max_waiters(mut self, max_waiters: usize) -> Self {
-        self.max_waiters = max_waiters;
+        self.options.max_waiters = max_waiters.try_into().unwrap_or(u32::MAX);
+        self
+    }
+
+    /// Gives the upstream's name for each limit, in the order of the tuple. A remaining count with
+    /// that name then counts that limit's tokens.
+    ///
+    /// A name is what the header calls the count: `tokens`, `input-tokens`, an IETF policy's name or
+    /// GitHub's resource. A count that has none is `default`. Without this, `tokens` goes to the one
+    /// limit that a call cost more than 1, other counts of tokens are followed only at zero, and the
+    /// rest count calls.
+    pub fn counts<const N: usize>(mut self, names: [&str; N]) -> Self {
+        self.options.set_names::<A::Cost, N>(names);
+        self
+    }
+
+    /// Whether a run of 429s slows the limiter to a pace that the upstream takes. By default it does.
+    pub fn learn_pace(mut self, learns_pace: bool) -> Self {
+        self.options.learns_pace = learns_pace;
         self
     }
 
     /// Makes the throttle, with all of its tokens.
     pub fn build(self) -> Throttle<A> {
-        let rule = self.algorithm.rule();
-        Throttle::local(rule, self.max_waiters, self.clock)
+        let link = self.placement.link(self.options);
+        let options = Options { is_simulated: self.clock.is_simulated(), ..self.options };
+        Throttle::placed(self.algorithm.rule(), options, self.clock, link, KeyPart::None)
     }
 }

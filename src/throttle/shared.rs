@@ -6,8 +6,10 @@ use crate::algorithm::{Algorithm, Bucket};
 use crate::limit::Limit;
 use crate::notifier::unlock_and_notify;
 use crate::permit::Issuer;
-use crate::scheduler::{Options, Schedule, Scheduler};
+use crate::scheduler::{Local, Options, Schedule, Scheduler};
+use crate::store::{Client, KeyPart, Link};
 use crate::sync::{AtomicU32, Mutex, Ordering};
+use crate::tally::Tally;
 use crate::wait::handle::{Handle, Sealed, Verdict};
 use crate::{AcquireError, Clock, Stats};
 
@@ -52,11 +54,14 @@ pub struct Throttle<A: Algorithm> {
     issuer: Issuer,
     /// Counts pauses and the like, so that an adapter can tell whether a permit is still good.
     interruptions: AtomicU32,
+    refusals: Tally,
+    /// With a store, this takes the scheduler's place.
+    stored: Option<Box<(Link, Client)>>,
 }
 
 /// All that the lock guards.
 struct Locked<R: Rule> {
-    scheduler: Scheduler<R>,
+    scheduler: Local<R>,
     loans: Loans,
 }
 
@@ -87,41 +92,67 @@ impl<A: Algorithm> Handle for &Throttle<A> {
         _: A::Cost,
         action: impl FnOnce(&mut dyn Schedule<A::Cost>) -> T,
     ) -> Result<T, AcquireError> {
-        Ok(self.with_scheduler(|scheduler| action(scheduler)))
+        Ok(match &self.stored {
+            Some(stored) => stored.1.with(action),
+            None => self.with_scheduler(|scheduler| action(scheduler)),
+        })
     }
 
     fn note_interruption(self) {
         // Relaxed: it is only a counter, and a permit is renewed under the lock.
         self.interruptions.fetch_add(1, Ordering::Relaxed);
     }
+
+    #[inline(always)]
+    fn refusals(&self) -> &Tally {
+        &self.refusals
+    }
+
+    fn link(&self) -> Option<&Link> {
+        self.stored.as_ref().map(|stored| &stored.0)
+    }
+
+    fn client(self) -> Option<Client> {
+        self.stored.as_ref().map(|stored| stored.1.clone())
+    }
 }
 
 impl<A: Algorithm> Throttle<A> {
-    pub(crate) fn local(rule: A::Rule, max_waiters: usize, clock: Clock) -> Self {
-        let options = Options::new(max_waiters, &clock);
-        let locked = Locked {
-            scheduler: Scheduler::new(Limit::new(rule), options),
-            loans: Loans::default(),
-        };
+    /// A throttle in this process, or under `key` in the store that `link` leads to.
+    pub(crate) fn placed(
+        rule: A::Rule,
+        options: Options,
+        clock: Clock,
+        link: Option<Link>,
+        key: KeyPart<'_>,
+    ) -> Self {
+        let issuer = Issuer::random();
+        let scheduler = Scheduler::new(Limit::new(rule, 0), Options { issuer, ..options });
+        let client = link.as_ref().map(|link| link.client(key, &rule, issuer));
         Self {
-            locked: Mutex::new(locked),
+            locked: Mutex::new(Locked { scheduler, loans: Loans::default() }),
             fast_path: FastPath::new(),
-            clock,
-            issuer: options.issuer,
+            clock: link.as_ref().map_or(clock, |link| link.clock().clone()),
+            issuer,
             interruptions: AtomicU32::new(0),
+            refusals: Tally::new(),
+            stored: link.zip(client).map(Box::new),
         }
     }
 
-    pub(crate) fn set_rule(&self, rule: A::Rule) {
-        self.with_scheduler(|scheduler| scheduler.set_rule(rule));
+    pub(crate) fn reload(&self, rule: A::Rule) {
+        match &self.stored {
+            Some(stored) => stored.1.reload(&rule),
+            None => self.with_scheduler(|scheduler| scheduler.reload(rule)),
+        }
     }
 
     /// Locks the scheduler, brings it up to date and runs `action`. Then wakes whom that calls for.
-    fn with_scheduler<T>(&self, action: impl FnOnce(&mut Scheduler<A::Rule>) -> T) -> T {
+    fn with_scheduler<T>(&self, action: impl FnOnce(&mut Local<A::Rule>) -> T) -> T {
         let mut locked = self.locked.lock();
         let Locked { scheduler, loans } = &mut *locked;
         self.fast_path.close(loans, scheduler, &self.clock);
-        scheduler.advance(self.clock.now(), &self.clock);
+        scheduler.advance_on(&self.clock, self.clock.now());
         let result = action(scheduler);
         let waiters = scheduler.finish();
         unlock_and_notify(locked, waiters);
@@ -131,6 +162,9 @@ impl<A: Algorithm> Throttle<A> {
     /// Decides under the lock if nobody is in line, and sets up the fast path for the next calls.
     #[inline(never)]
     fn try_locked(&self, cost: A::Cost) -> Verdict<A::Cost> {
+        if self.stored.is_some() {
+            return Verdict::Undecided;
+        }
         let mut locked = self.locked.lock();
         let Locked { scheduler, loans } = &mut *locked;
         if !scheduler.is_calm() || !rule::can_charge(&scheduler.limit.rule, cost) {
@@ -142,20 +176,25 @@ impl<A: Algorithm> Throttle<A> {
             return granted;
         }
         let (now, lag) = self.clock.quick();
-        scheduler.advance(now, &self.clock);
+        scheduler.advance_on(&self.clock, now);
         let taken = scheduler.take_now(cost);
         self.fast_path.open(cost, taken.err(), loans, scheduler, &self.clock);
         Verdict::of(taken, scheduler.now, lag)
     }
 
     pub(super) fn read_stats(&self) -> Stats<A::Cost> {
-        self.with_scheduler(|scheduler| scheduler.stats)
+        let stats = match &self.stored {
+            Some(stored) => stored.0.stats(),
+            None => self.with_scheduler(|scheduler| scheduler.stats),
+        };
+        Stats { refused: self.refusals.total(), ..stats }
     }
 
     /// A value that stays the same for as long as a permit that is granted next needs no renewal.
     #[cfg(feature = "tower")]
     #[inline]
     pub(crate) fn epoch(&self) -> Option<(u64, u32)> {
-        Some((self.clock.stamp()?, self.interruptions.load(Ordering::Relaxed)))
+        let stamp = self.clock.stamp().filter(|_| self.stored.is_none())?;
+        Some((stamp, self.interruptions.load(Ordering::Relaxed)))
     }
 }

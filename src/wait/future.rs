@@ -35,6 +35,7 @@ pub struct Acquire<H: Handle> {
 
 struct Place {
     ticket: Ticket,
+    joined: Instant,
     notifier: Arc<Notifier>,
     timer: Option<(Instant, Timer)>,
 }
@@ -57,9 +58,9 @@ impl<H: Handle> Future for Acquire<H> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
         if this.place.is_none()
-            && let Some(permit) = this.request.grant_at_once()
+            && let Some(outcome) = this.request.decide_at_once()
         {
-            return Poll::Ready(Ok(permit));
+            return Poll::Ready(outcome);
         }
         aside(|| this.poll_in_line(cx))
     }
@@ -90,16 +91,19 @@ impl<H: Handle> Acquire<H> {
                     step => Some(step),
                 })
             });
-            let (ticket, alarm) = match step.unwrap_or_else(|| self.request.join(&notifier)) {
+            let waited = || self.place.as_ref().map(|place| handle.clock().now() - place.joined);
+            let join = || self.request.join(&notifier, waited().unwrap_or_default());
+            let (ticket, alarm) = match step.unwrap_or_else(join) {
                 Step::Sleep { ticket, alarm } => (ticket, alarm),
                 Step::Done(outcome) => {
                     self.place = None;
-                    return Poll::Ready(outcome);
+                    return Poll::Ready(handle::counted(handle, outcome));
                 }
             };
             let has_slept = self.place.is_some();
             let place = self.place.get_or_insert_with(|| {
-                Box::new(Place { ticket, notifier: Arc::clone(&notifier), timer: None })
+                let joined = handle.clock().now();
+                Box::new(Place { ticket, joined, notifier: Arc::clone(&notifier), timer: None })
             });
             place.ticket = ticket;
             if has_slept && !has_spun && handle.clock().spin_if_close(alarm) {

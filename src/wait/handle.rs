@@ -1,10 +1,13 @@
 //! The way to one limit, and the calls that are the same for a throttle and for a key.
 
 use crate::cost::Tokens;
-use crate::permit::{Grant, Issuer, Outcome};
+use crate::limit::Change;
+use crate::permit::{Grant, Issuer, Outcome, Serial};
 use crate::scheduler::{Control, Schedule};
+use crate::store::{Client, Link};
+use crate::tally::Tally;
 use crate::time::{Instant, Span};
-use crate::{AcquireError, Clock, Cost, Feedback, Permit};
+use crate::{AcquireError, Clock, Cost, Feedback, Permit, Status};
 
 /// What a [`Request`](crate::Request) borrows: a `&Throttle`, or a [`Key`](crate::Key) of a
 /// `Keyed`. This trait is sealed.
@@ -33,6 +36,24 @@ pub trait Handle: Copy + Unpin + Sealed {
 
     #[doc(hidden)]
     fn note_interruption(self) {}
+
+    /// The count of calls that got `Unavailable`.
+    #[doc(hidden)]
+    fn refusals(&self) -> &Tally;
+
+    #[doc(hidden)]
+    fn link(&self) -> Option<&Link>;
+
+    /// The limit's client, if it is in a store. This adds no key.
+    #[doc(hidden)]
+    fn client(self) -> Option<Client>;
+
+    /// As [`with`], for what changes only when the limit is set. A key that is not held has to ask
+    /// its store.
+    #[doc(hidden)]
+    fn read_settings<T>(self, read: impl FnOnce(&mut dyn Schedule<Self::Cost>) -> T) -> T {
+        with(self, read)
+    }
 }
 
 pub trait Sealed {}
@@ -42,7 +63,7 @@ pub trait Sealed {}
 pub enum Verdict<C> {
     Granted {
         time: Instant,
-        serial: C,
+        serial: Serial<C>,
     },
     /// The cost fits after this long.
     Wait(Span),
@@ -78,6 +99,15 @@ pub(crate) fn try_slowly<H: Handle>(handle: H, cost: H::Cost) -> Option<Outcome<
     handle.admit(cost, |limit| limit.try_take(cost)).unwrap_or_else(|error| Some(Err(error)))
 }
 
+/// Passes on the outcome that a caller gets, and counts it if it is a refusal.
+#[inline(always)]
+pub(crate) fn counted<H: Handle>(handle: H, outcome: Outcome<H::Cost>) -> Outcome<H::Cost> {
+    if let Err(AcquireError::Unavailable { .. }) = outcome {
+        handle.refusals().add_one();
+    }
+    outcome
+}
+
 /// As [`Handle::admit`], for all but a new request. A debt, a pause or a changed limit must not be
 /// lost, so it adds its key even where there is no room.
 pub(crate) fn with<H: Handle, T>(
@@ -87,17 +117,43 @@ pub(crate) fn with<H: Handle, T>(
     handle.admit(Tokens::zero(), action).expect("a cost of zero needs no room")
 }
 
-/// As [`with`], after fetching the limit's state if that is in a store.
+/// Reads the limit as it is now, which in a store takes a round trip. It adds no key.
 pub(crate) fn look<H: Handle, T>(
     handle: H,
-    action: impl FnOnce(&mut dyn Schedule<H::Cost>) -> T,
+    read: impl FnOnce(&mut dyn Schedule<H::Cost>) -> T,
 ) -> T {
-    with(handle, action)
+    match handle.client() {
+        Some(client) => client.look(read),
+        None => with(handle, read),
+    }
+}
+
+/// Reads the limit as this process last saw it. It adds no key.
+pub(crate) fn recall<H: Handle, T>(
+    handle: H,
+    read: impl FnOnce(&mut dyn Schedule<H::Cost>) -> T,
+) -> T {
+    match handle.client() {
+        Some(client) => client.with(read),
+        None => with(handle, read),
+    }
+}
+
+/// An outcome, and the status that it leaves.
+pub(crate) type Decided<C> = (Outcome<C>, Option<Status<C>>);
+
+pub(crate) fn with_status<H: Handle>(handle: H, outcome: Outcome<H::Cost>) -> Decided<H::Cost> {
+    let is_decision = matches!(outcome, Ok(_) | Err(AcquireError::Unavailable { .. }));
+    (outcome, is_decision.then(|| recall(handle, |limit| limit.status().ok())).flatten())
+}
+
+pub(crate) fn change<H: Handle>(handle: H, change: Change<H::Cost>) {
+    control(handle, Control::Change(change));
 }
 
 pub(crate) fn control<H: Handle>(handle: H, control: Control<H::Cost>) {
     let interrupts = control.interrupts();
-    with(handle, |limit| limit.control(control));
+    with(handle, |limit| limit.control(&control));
     if interrupts {
         handle.note_interruption();
     }

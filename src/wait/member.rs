@@ -5,7 +5,7 @@ use std::fmt;
 use super::handle::{self, Handle};
 use crate::algorithm::spec::Setting;
 use crate::cost::Tokens;
-use crate::scheduler::Control;
+use crate::limit::Change;
 use crate::{ConfigError, IntoRate, Rate};
 
 /// One limit of a tuple, from [`Throttle::member`](crate::Throttle::member) or
@@ -42,15 +42,13 @@ impl<H: Handle> Member<H> {
 
     /// [`Throttle::lower_to`](crate::Throttle::lower_to) for this limit alone.
     pub fn lower_to(&self, remaining: u64) {
-        handle::control(
-            self.handle,
-            Control::LowerTo(Tokens::only(self.index, remaining, u64::MAX)),
-        );
+        let remaining = Tokens::only(self.index, remaining, u64::MAX);
+        handle::change(self.handle, Change::LowerTo(remaining));
     }
 
     /// [`Throttle::rate`](crate::Throttle::rate) for this limit alone.
     pub fn rate(&self) -> Rate {
-        handle::with(self.handle, |limit| limit.rate(self.index))
+        self.handle.read_settings(|limit| limit.rate(self.index))
     }
 
     /// [`Throttle::set_rate`](crate::Throttle::set_rate) for this limit alone.

@@ -33,12 +33,19 @@ pub struct Request<H: Handle> {
     pub(super) handle: H,
     pub(super) ask: Ask<H::Cost>,
     deadline: Option<Instant>,
+    /// Whether it is a `try_acquire`, which passes nobody and waits only for a store's answer.
+    is_try: bool,
 }
 
 impl<H: Handle> Request<H> {
     #[inline]
     pub(crate) fn new(handle: H, cost: H::Cost) -> Self {
-        Self { handle, ask: Ask::new(cost), deadline: None }
+        Self { handle, ask: Ask::new(cost), deadline: None, is_try: false }
+    }
+
+    #[inline]
+    pub(crate) fn try_only(handle: H, cost: H::Cost) -> Self {
+        Self { is_try: true, ..Self::new(handle, cost).timeout(Duration::ZERO).fail_fast() }
     }
 
     /// Sets how urgent the request is. The default is [`Priority::Normal`].
@@ -82,19 +89,23 @@ impl<H: Handle> Request<H> {
     /// Any [`AcquireError`]. Nothing was taken.
     #[inline(always)]
     pub fn wait(self) -> Result<Permit<H::Cost>, AcquireError> {
-        match self.grant_at_once() {
-            Some(permit) => Ok(permit),
+        match self.decide_at_once() {
+            Some(outcome) => outcome,
             None => aside(move || self.wait_in_line()),
         }
     }
 
     fn wait_in_line(self) -> Outcome<H::Cost> {
-        let (notifier, clock) = (Arc::default(), self.handle.clock());
-        let mut step = self.join(&notifier);
+        let notifier = Arc::default();
+        let clock = self.handle.clock();
+        let mut step = self.join(&notifier, Span::ZERO);
+        if let (Step::Sleep { alarm, .. }, Some(link)) = (&step, self.handle.link()) {
+            link.send(&notifier, *alarm);
+        }
         let mut has_slept = false;
         loop {
             let (ticket, alarm) = match step {
-                Step::Done(outcome) => return outcome,
+                Step::Done(outcome) => return handle::counted(self.handle, outcome),
                 Step::Sleep { ticket, alarm } => (ticket, alarm),
             };
             if !(has_slept && clock.spin_if_close(alarm)) {
@@ -105,17 +116,26 @@ impl<H: Handle> Request<H> {
         }
     }
 
+    /// The outcome, if it is quick to find and final.
     #[inline(always)]
-    pub(super) fn grant_at_once(&self) -> Option<Permit<H::Cost>> {
-        handle::try_quickly(self.handle, self.ask.cost)?.ok()
+    pub(super) fn decide_at_once(&self) -> Option<Outcome<H::Cost>> {
+        let outcome = handle::try_quickly(self.handle, self.ask.cost)?;
+        (outcome.is_ok() || self.is_try).then(|| handle::counted(self.handle, outcome))
     }
 
-    pub(super) fn join(&self, notifier: &Arc<Notifier>) -> Step<H::Cost> {
+    /// Asks for a place in line, having `waited` so much of the timeout already.
+    pub(super) fn join(&self, notifier: &Arc<Notifier>, waited: Span) -> Step<H::Cost> {
         let mut ask = self.ask;
+        if ask.timeout < Span::FOREVER {
+            ask.timeout = ask.timeout - waited;
+        }
         if let Some(deadline) = self.deadline {
             ask.timeout = ask.timeout.min(self.handle.clock().time_left(deadline).into());
         }
-        let joined = self.handle.admit(ask.cost, |limit| limit.join(ask, notifier));
+        let joined = self.handle.admit(ask.cost, |limit| {
+            let outcome = self.is_try.then(|| limit.try_take(ask.cost)).flatten();
+            outcome.map_or_else(|| limit.join(ask, notifier), Step::Done)
+        });
         joined.unwrap_or_else(|error| Step::Done(Err(error)))
     }
 }
@@ -123,11 +143,13 @@ impl<H: Handle> Request<H> {
 /// Grants `cost` if it fits and nobody is in line. It waits only for a store's answer.
 #[inline(always)]
 pub(crate) fn try_acquire<H: Handle>(handle: H, cost: H::Cost) -> Outcome<H::Cost> {
-    let ask_store =
-        move || Request::new(handle, cost).timeout(Duration::ZERO).fail_fast().wait_in_line();
+    let try_slowly = move || match handle::try_slowly(handle, cost) {
+        Some(outcome) => handle::counted(handle, outcome),
+        None => Request::try_only(handle, cost).wait_in_line(),
+    };
     match handle::try_quickly(handle, cost) {
-        Some(outcome) => outcome,
-        None => aside(move || handle::try_slowly(handle, cost).unwrap_or_else(ask_store)),
+        Some(outcome) => handle::counted(handle, outcome),
+        None => aside(try_slowly),
     }
 }
 

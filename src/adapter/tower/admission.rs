@@ -3,7 +3,6 @@
 use std::hash::Hash;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ::http::request::Parts;
 
@@ -58,7 +57,7 @@ impl<K: Clone + Hash + Eq + Send + Sync + 'static, A: Algorithm> Target<K, A> {
     #[inline]
     pub(super) fn try_take(&self) -> Option<Outcome<A::Cost>> {
         let cost = Tokens::from_fn(|_| 1);
-        with_handle!(self, it => handle::try_quickly(it, cost).or_else(|| handle::try_slowly(it, cost)))
+        with_handle!(self, it => handle::try_quickly(it, cost).or_else(|| handle::try_slowly(it, cost)).map(|outcome| handle::counted(it, outcome)))
     }
 
     pub(super) fn ask_store(&self) -> Asking<A::Cost> {
@@ -66,9 +65,7 @@ impl<K: Clone + Hash + Eq + Send + Sync + 'static, A: Algorithm> Target<K, A> {
             Self { limits: Arc::clone(&self.limits), key: self.key.clone() },
             Tokens::from_fn(|_| 1),
         );
-        Box::pin(async move {
-            with_handle!(target, it => Request::new(it, cost).timeout(Duration::ZERO).fail_fast().await)
-        })
+        Box::pin(async move { with_handle!(target, it => Request::try_only(it, cost).await) })
     }
 
     pub(super) fn refund(&self, permit: Permit<A::Cost>) {

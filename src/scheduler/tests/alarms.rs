@@ -6,22 +6,22 @@ use std::time::Duration;
 
 use crate::algorithm::rule::Rule;
 use crate::algorithm::{Algorithm, Bucket, FixedWindow, SlidingCounter, SlidingLog};
-use crate::limit::Limit;
+use crate::limit::{Change, Limit};
 use crate::notifier::Notifier;
 use crate::queue::Ticket;
-use crate::scheduler::{Ask, Control, Options, Schedule, Scheduler, Step};
+use crate::scheduler::{Ask, Control, Local, Options, Schedule, Scheduler, Step};
 use crate::time::{Instant, Span};
-use crate::{Clock, Keyed, ManualClock, Throttle};
+use crate::{Keyed, ManualClock, Throttle};
 
 /// A scheduler on real time that has just granted all it can, with waiters for one token each.
 struct Line<R: Rule<Cost = u64>> {
-    scheduler: Scheduler<R>,
+    scheduler: Local<R>,
     waiters: Vec<(Ticket, Instant, Arc<Notifier>)>,
 }
 
 fn line<A: Algorithm<Cost = u64>>(algorithm: A, count: usize) -> Line<A::Rule> {
-    let options = Options { is_simulated: false, ..Options::new(usize::MAX, &Clock::default()) };
-    let mut scheduler = Scheduler::new(Limit::new(algorithm.rule()), options);
+    let options = Options::default();
+    let mut scheduler = Scheduler::new(Limit::new(algorithm.rule(), 0), options);
     scheduler.take_now(scheduler.capacity()).unwrap();
     let join = |_| {
         let notifier = Arc::default();
@@ -36,8 +36,8 @@ fn line<A: Algorithm<Cost = u64>>(algorithm: A, count: usize) -> Line<A::Rule> {
 }
 
 impl<R: Rule<Cost = u64>> Line<R> {
-    fn at(&mut self, now: Instant) -> &mut Scheduler<R> {
-        self.scheduler.advance(now, &ManualClock::new().into());
+    fn at(&mut self, now: Instant) -> &mut Local<R> {
+        self.scheduler.advance(now);
         &mut self.scheduler
     }
 
@@ -94,8 +94,8 @@ fn change_wakes_only_those_whom_it_moves_up_by_much() {
     for count in [100, 10_000] {
         let mut line = line(Bucket::new(1, "1/s").unwrap(), count);
         line.scheduler.cancel(line.waiters[50].0);
-        line.scheduler.control(Control::Pause(Span::secs(1)));
-        line.scheduler.control(Control::Resume);
+        line.scheduler.control(&Control::Change(Change::Pause(Span::secs(1))));
+        line.scheduler.control(&Control::Change(Change::Resume));
         assert!(line.woken().is_empty());
         line.scheduler.cancel(line.waiters[0].0);
         let woken = line.woken();

@@ -15,13 +15,13 @@ use crate::algorithm::rule::Rule;
 use crate::algorithm::spec::{Kind, Setting};
 use crate::algorithm::{Algorithm, Bucket, FixedWindow, LeakyBucket, SlidingCounter, SlidingLog};
 use crate::cost::Tokens;
-use crate::limit::Limit;
+use crate::limit::{Change, Limit};
 use crate::notifier::Notifier;
 use crate::permit::Outcome;
 use crate::queue::Ticket;
-use crate::scheduler::{Ask, Control, Options, Schedule, Scheduler, Step};
+use crate::scheduler::{Ask, Control, Local, Options, Schedule, Scheduler, Step};
 use crate::time::{Instant, Span};
-use crate::{Clock, Feedback, ManualClock, Priority, Rate};
+use crate::{Feedback, Priority, Rate};
 
 struct Sleeper {
     ticket: Ticket,
@@ -31,8 +31,7 @@ struct Sleeper {
 }
 
 struct Run<R: Rule> {
-    scheduler: Scheduler<R>,
-    clock: Clock,
+    scheduler: Local<R>,
     asleep: BTreeMap<usize, Sleeper>,
     /// When each caller learnt its outcome.
     ended: BTreeMap<usize, (Instant, Outcome<R::Cost>)>,
@@ -41,13 +40,15 @@ struct Run<R: Rule> {
 
 impl<R: Rule> Run<R> {
     fn new(rule: R) -> Self {
-        let clock = ManualClock::new().into();
-        let scheduler = Scheduler::new(Limit::new(rule), Options::new(usize::MAX, &clock));
-        Self { scheduler, clock, asleep: BTreeMap::new(), ended: BTreeMap::new(), wake_ups: 0 }
+        let scheduler = Scheduler::new(
+            Limit::new(rule, 0),
+            Options { is_simulated: true, ..Options::default() },
+        );
+        Self { scheduler, asleep: BTreeMap::new(), ended: BTreeMap::new(), wake_ups: 0 }
     }
 
-    fn with<T>(&mut self, now: Instant, action: impl FnOnce(&mut Scheduler<R>) -> T) -> T {
-        self.scheduler.advance(now, &self.clock);
+    fn with<T>(&mut self, now: Instant, action: impl FnOnce(&mut Local<R>) -> T) -> T {
+        self.scheduler.advance(now);
         let result = action(&mut self.scheduler);
         self.scheduler.finish().iter().for_each(|waiter| waiter.notify());
         result
@@ -172,15 +173,15 @@ impl<R: Rule> Script<R> {
                 .map(|id| run.ended[&id].1.as_ref().unwrap())
                 .map(|it| it.issuer.permit(it.grant));
             run.with(now, |scheduler| match (choice, permit) {
-                (0, _) => scheduler.control(Control::Pause(Span(9 * small))),
-                (1, _) => scheduler.control(Control::Resume),
-                (2, _) => scheduler.control(Control::LowerTo(cost)),
+                (0, _) => scheduler.control(&Control::Change(Change::Pause(Span(9 * small)))),
+                (1, _) => scheduler.control(&Control::Change(Change::Resume)),
+                (2, _) => scheduler.control(&Control::Change(Change::LowerTo(cost))),
                 (3, _) => _ = scheduler.set(0, Setting::Rate(rate)),
                 (4, _) => _ = scheduler.set(0, Setting::Capacity(small)),
                 (5, Some(permit)) => {
                     let feedback =
                         Feedback::accepted().remaining(cost, Duration::from_nanos(30 * small));
-                    scheduler.control(Control::Report(permit, feedback));
+                    scheduler.control(&Control::Report(permit, feedback));
                 }
                 (_, Some(permit)) => {
                     let actual = if is_refund {
@@ -188,7 +189,7 @@ impl<R: Rule> Script<R> {
                     } else {
                         permit.cost().plus(cost)
                     };
-                    scheduler.control(Control::Settle(permit, actual));
+                    scheduler.control(&Control::Settle(permit, actual));
                 }
                 _ => {}
             });
@@ -274,7 +275,7 @@ impl<R: Rule> Script<R> {
             .iter()
             .filter_map(|(&id, (_, outcome))| Some((id, outcome.as_ref().ok()?.grant)));
         let mut grants: Vec<_> = granted.collect();
-        grants.sort_by_key(|(_, grant)| grant.serial.member(0));
+        grants.sort_by_key(|(_, grant)| grant.serial.calls);
         grants.into_iter().map(|(id, grant)| (id, grant.time.0, grant.cost.member(0))).collect()
     }
 

@@ -3,12 +3,12 @@
 use std::num::NonZero;
 
 use super::refusals::{COARSE_LAG, CachedRefusals};
-use super::token_cache::{SPREAD, TokenCaches};
+use super::token_cache::{MOST_LENT, SPREAD, TokenCaches};
 use crate::Clock;
 use crate::algorithm::rule::Rule;
 use crate::algorithm::spec::{Kind, Spec};
 use crate::cost::Tokens;
-use crate::scheduler::Scheduler;
+use crate::scheduler::Local;
 use crate::sync::{AtomicU64, Ordering};
 use crate::time::{Instant, Span};
 use crate::wait::handle::Verdict;
@@ -62,7 +62,9 @@ impl FastPath {
     #[inline(always)]
     fn take<C: Tokens>(&self, cost: C, clock: &Clock) -> Verdict<C> {
         match cost.single().and_then(|cost| self.caches.take(cost, clock)) {
-            Some((time, serial)) => Verdict::Granted { time, serial: C::from_fn(|_| serial) },
+            Some((time, serial)) => {
+                Verdict::Granted { time, serial: serial.map(|tokens| C::from_fn(|_| tokens)) }
+            }
             None => Verdict::Undecided,
         }
     }
@@ -74,7 +76,7 @@ impl FastPath {
         &self,
         cost: R::Cost,
         loans: &mut Loans,
-        scheduler: &mut Scheduler<R>,
+        scheduler: &mut Local<R>,
         clock: &Clock,
     ) -> Verdict<R::Cost> {
         if loans.share == 0 {
@@ -94,7 +96,7 @@ impl FastPath {
         cost: R::Cost,
         turn: Option<Instant>,
         loans: &mut Loans,
-        scheduler: &Scheduler<R>,
+        scheduler: &Local<R>,
         clock: &Clock,
     ) {
         let (Some(cost), now) = (cost.single(), scheduler.now) else { return };
@@ -117,7 +119,7 @@ impl FastPath {
     pub(crate) fn close<R: Rule>(
         &self,
         loans: &mut Loans,
-        scheduler: &mut Scheduler<R>,
+        scheduler: &mut Local<R>,
         clock: &Clock,
     ) {
         self.forget_refusals(loans);
@@ -136,7 +138,7 @@ impl FastPath {
     /// Lent tokens are charged later, which matters only if the bucket can fill up or the window
     /// can end meanwhile. If neither can, all that is available is lent.
     #[inline(always)]
-    fn lend<R: Rule>(&self, cost: u64, loans: &mut Loans, scheduler: &Scheduler<R>, clock: &Clock) {
+    fn lend<R: Rule>(&self, cost: u64, loans: &mut Loans, scheduler: &Local<R>, clock: &Clock) {
         let (limit, now) = (&scheduler.limit, scheduler.now);
         let spec @ Spec { kind, capacity, period, .. } = limit.rule.spec(0);
         let most = match kind {
@@ -161,7 +163,7 @@ impl FastPath {
         if most == 0 || limit.is_restricted(now) {
             return;
         }
-        let tokens = limit.rule.available(&limit.state, now).member(0).min(most);
+        let tokens = limit.rule.available(&limit.state, now).member(0).min(most).min(MOST_LENT);
         // If we stalled, and the stamp's tick began after `now`, `recall` would charge too early.
         if tokens >= cost
             && let Some(stamp) = clock.stamp()
@@ -171,27 +173,31 @@ impl FastPath {
             loans.caches = others | 1 << self.caches.own_index();
             loans.share = tokens / u64::from(loans.caches.count_ones());
             (loans.lent_at, loans.is_near_capacity) = (now, most < u64::MAX);
+            let serial = limit.granted.map(|tokens| tokens.member(0));
             for index in ones(loans.caches) {
-                self.caches.get(index).fill(loans.share, limit.granted.member(0), stamp, now);
+                self.caches.get(index).fill(loans.share, serial, stamp, now);
             }
         }
     }
 
     /// Empties the caches, and charges what went. Where the time matters, that is as late as the
     /// tokens can have gone, which never favours the callers.
-    fn recall<R: Rule>(&self, loans: &mut Loans, scheduler: &mut Scheduler<R>, clock: &Clock) {
-        let (share, mut taken) = (std::mem::take(&mut loans.share), 0);
+    fn recall<R: Rule>(&self, loans: &mut Loans, scheduler: &mut Local<R>, clock: &Clock) {
+        let share = std::mem::take(&mut loans.share);
+        let mut taken = 0;
+        let mut calls = 0;
         for index in ones(std::mem::take(&mut loans.caches)) {
-            let left = self.caches.get(index).empty();
+            let (left, takes) = self.caches.get(index).empty();
             loans.caches |= u16::from(left < share) << index;
             taken += share - left;
+            calls += takes;
         }
         if taken > 0 {
             let latest = || clock.now().min(loans.lent_at + clock.tick().times(2));
             let time = if loans.is_near_capacity { latest() } else { loans.lent_at };
             let (tokens, limit) = (Tokens::from_fn(|_| taken), &mut scheduler.limit);
             limit.rule.take(&mut limit.state, tokens, time);
-            limit.granted = limit.granted.plus(tokens);
+            limit.granted = limit.granted.plus(tokens, calls);
             scheduler.stats.grant(tokens);
         }
     }
