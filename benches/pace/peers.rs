@@ -1,18 +1,37 @@
 //! Two other ways to learn a rate, written from their descriptions.
+//!
+//! Both count calls and know nothing of costs, so they are told the rate in calls of the mean cost.
 
 use std::collections::HashMap;
 
-use crate::simulation::Client;
+use crate::simulation::Scenario;
+use crate::simulation::client::{Call, Client};
+use crate::simulation::upstream::Answer;
+
+fn mean_cost(scenario: &Scenario) -> f64 {
+    (1 + scenario.most_cost) as f64 / 2.0
+}
 
 /// An even drip whose rate someone else sets.
 struct Drip {
     rate: f64,
     last_call: f64,
+    paused_until: f64,
 }
 
 impl Drip {
+    fn new(rate: f64) -> Self {
+        Self { rate, last_call: f64::MIN, paused_until: 0.0 }
+    }
+
+    fn obey(&mut self, answer: Answer, now: f64) {
+        if let Answer::RetryAfter(span) = answer {
+            self.paused_until = now + span.as_secs_f64();
+        }
+    }
+
     fn try_call(&mut self, now: f64) -> Result<(), f64> {
-        let wait = self.last_call + 1.0 / self.rate - now;
+        let wait = (self.last_call + 1.0 / self.rate).max(self.paused_until) - now;
         if wait > 1e-9 {
             return Err(wait);
         }
@@ -31,27 +50,25 @@ pub struct IncreaseAndCut {
 }
 
 impl IncreaseAndCut {
-    pub fn boxed(told: f64) -> Box<dyn Client> {
-        Box::new(Self {
-            drip: Drip { rate: told, last_call: f64::MIN },
-            told,
-            last_cut: -1.0,
-            started: HashMap::new(),
-        })
+    pub fn boxed(scenario: &Scenario) -> Box<dyn Client> {
+        let told = scenario.told / mean_cost(scenario);
+        Box::new(Self { drip: Drip::new(told), told, last_cut: -1.0, started: HashMap::new() })
     }
 }
 
 impl Client for IncreaseAndCut {
-    fn try_call(&mut self, call: u64, now: f64) -> Result<(), f64> {
-        self.drip.try_call(now).map(|()| _ = self.started.insert(call, now))
+    fn try_call(&mut self, call: Call, now: f64) -> Result<(), f64> {
+        self.drip.try_call(now).map(|()| _ = self.started.insert(call.number, now))
     }
 
-    fn answer(&mut self, call: u64, is_accepted: bool, now: f64) {
-        let is_news = self.started.remove(&call) > Some(self.last_cut);
-        if is_accepted {
+    fn answer(&mut self, call: Call, answer: Answer, now: f64) {
+        self.drip.obey(answer, now);
+        let is_news = self.started.remove(&call.number) > Some(self.last_cut);
+        if answer == Answer::Accepted {
             self.drip.rate = (self.drip.rate + self.told / 1_000.0).min(self.told);
         } else if is_news {
-            (self.drip.rate, self.last_cut) = (self.drip.rate / 2.0, now);
+            self.drip.rate /= 2.0;
+            self.last_cut = now;
         }
     }
 
@@ -73,26 +90,29 @@ pub struct Adaptive {
 }
 
 impl Adaptive {
-    pub fn boxed(told: f64) -> Box<dyn Client> {
-        let drip = Drip { rate: told, last_call: f64::MIN };
+    pub fn boxed(scenario: &Scenario) -> Box<dyn Client> {
+        let told = scenario.told / mean_cost(scenario);
+        let drip = Drip::new(told);
         Box::new(Self { drip, told, peak: None, measured: 0.0, answers: 0.0, measured_at: 0.0 })
     }
 }
 
 impl Client for Adaptive {
-    fn try_call(&mut self, _: u64, now: f64) -> Result<(), f64> {
+    fn try_call(&mut self, _: Call, now: f64) -> Result<(), f64> {
         self.drip.try_call(now)
     }
 
-    fn answer(&mut self, _: u64, is_accepted: bool, now: f64) {
+    fn answer(&mut self, _: Call, answer: Answer, now: f64) {
+        self.drip.obey(answer, now);
         let half_second = (2.0 * now).floor() / 2.0;
         self.answers += 1.0;
         if half_second > self.measured_at {
             self.measured =
                 0.8 * self.answers / (half_second - self.measured_at) + 0.2 * self.measured;
-            (self.answers, self.measured_at) = (0.0, half_second);
+            self.answers = 0.0;
+            self.measured_at = half_second;
         }
-        if !is_accepted {
+        if answer != Answer::Accepted {
             self.peak = Some((self.measured.min(self.drip.rate), now));
         }
         if let Some((peak, at)) = self.peak {

@@ -209,8 +209,11 @@ impl<A: Algorithm> Throttle<A> {
     /// use penstock::Feedback;
     ///
     /// let bucket = penstock::TokenBucket::new(10, "100/s")?;
-    /// let permit = bucket.acquire(1, None)?;
-    /// bucket.report(permit, Feedback::throttled());
+    /// let permits: Result<Vec<_>, _> = (0..10).map(|_| bucket.try_acquire(1)).collect();
+    /// // One 429 may be a stray. A run of them slows the bucket.
+    /// for permit in permits? {
+    ///     bucket.report(permit, Feedback::throttled());
+    /// }
     /// assert!(bucket.rate().per_second() < 100.0);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
