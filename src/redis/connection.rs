@@ -6,7 +6,25 @@ use ::redis::aio::{ConnectionManager, ConnectionManagerConfig};
 use ::redis::cluster::{ClusterClient, ClusterConfig};
 use ::redis::cluster_async::ClusterConnection;
 use ::redis::io::tcp::TcpSettings;
-use ::redis::{Client, Cmd, ConnectionAddr, ConnectionInfo, FromRedisValue, RedisResult, Value};
+use ::redis::{
+    Client, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, FromRedisValue, Pipeline, RedisResult,
+    ServerErrorKind, Value,
+};
+
+/// A TLS handshake with each node of a cluster may take longer than one call is given.
+const SHORTEST_CONNECT: Duration = Duration::from_secs(1);
+
+/// A script, which is sent whole only to a server that does not know its hash.
+pub(super) struct Script {
+    source: &'static str,
+    hash: String,
+}
+
+impl Script {
+    pub(super) fn new(source: &'static str) -> Self {
+        Self { source, hash: ::redis::Script::new(source).get_hash().into() }
+    }
+}
 
 #[derive(Clone)]
 pub(super) enum Connection {
@@ -14,31 +32,27 @@ pub(super) enum Connection {
     Cluster(ClusterConnection),
 }
 
+/// Call the constructors inside the runtime. They connect on first use, and set no timeout on
+/// answers, since each round trip is under one deadline as a whole.
 impl Connection {
-    /// Call this inside the runtime. It connects when it is first used.
-    ///
-    /// It sets no timeout on answers, since each round trip is under one deadline as a whole.
-    pub(super) fn new(
-        nodes: &[ConnectionInfo],
-        is_cluster: bool,
-        timeout: Duration,
-    ) -> RedisResult<Self> {
-        // A TLS handshake with each node of a cluster may take longer than one call is given.
-        let (tcp, connecting) =
-            (TcpSettings::default().set_nodelay(true), timeout.max(Duration::from_secs(1)));
-        if is_cluster {
-            let builder = ClusterClient::builder(nodes.to_vec())
-                .tcp_settings(tcp)
-                .connection_timeout(connecting);
-            let client = builder.retries(3).min_retry_wait(1).max_retry_wait(10).build()?;
-            return Ok(Self::Cluster(
-                client.get_pending_async_connection_with_config(ClusterConfig::new()),
-            ));
-        }
-        let config = ConnectionManagerConfig::new().set_connection_timeout(Some(connecting));
-        let config = config.set_response_timeout(None).set_number_of_retries(0);
-        let client = Client::open(nodes[0].clone().set_tcp_settings(tcp))?;
+    pub(super) fn single(server: &ConnectionInfo, timeout: Duration) -> RedisResult<Self> {
+        let config = ConnectionManagerConfig::new()
+            .set_connection_timeout(Some(timeout.max(SHORTEST_CONNECT)))
+            .set_response_timeout(None)
+            .set_number_of_retries(0);
+        let client = Client::open(server.clone().set_tcp_settings(tcp()))?;
         ConnectionManager::new_lazy_with_config(client, config).map(Self::Single)
+    }
+
+    pub(super) fn cluster(nodes: Vec<ConnectionInfo>, timeout: Duration) -> RedisResult<Self> {
+        let client = ClusterClient::builder(nodes)
+            .tcp_settings(tcp())
+            .connection_timeout(timeout.max(SHORTEST_CONNECT))
+            .retries(3)
+            .min_retry_wait(1)
+            .max_retry_wait(10)
+            .build()?;
+        Ok(Self::Cluster(client.get_pending_async_connection_with_config(ClusterConfig::new())))
     }
 
     pub(super) async fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
@@ -48,31 +62,82 @@ impl Connection {
         }
     }
 
-    /// Connects, and gives a cluster's nodes with the settings of `seed`. They stand in for a seed
-    /// that is down when the next connection is made.
-    pub(super) async fn warm_up(
+    /// Runs `script` `count` times, on the one key and the arguments that `add_arguments` gives for
+    /// each. With one key a run, a cluster and a proxy can route it. All runs may happen twice.
+    pub(super) async fn run(
+        &mut self,
+        script: &Script,
+        count: usize,
+        add_arguments: impl Fn(usize, &mut Cmd),
+    ) -> RedisResult<Vec<RedisResult<Vec<u8>>>> {
+        let commands = |name: &str, script: &str| {
+            let command = |index| {
+                let mut command = Cmd::with_capacity(7, 512);
+                add_arguments(index, command.arg(name).arg(script).arg(1));
+                command
+            };
+            (0..count).map(command).collect()
+        };
+        // `redis::Script` would load it on every node of a cluster, and fail if any is down.
+        let replies = self.send(commands("EVALSHA", &script.hash)).await?;
+        let mut errors = replies.iter().filter_map(|reply| reply.as_ref().err());
+        if errors.any(|error| error.kind() == ErrorKind::Server(ServerErrorKind::NoScript)) {
+            return self.send(commands("EVAL", script.source)).await;
+        }
+        Ok(replies)
+    }
+
+    /// It fails as a whole if the connection does.
+    async fn send(&mut self, commands: Vec<Cmd>) -> RedisResult<Vec<RedisResult<Vec<u8>>>> {
+        let bytes = |value: Value| Ok(Vec::from_redis_value(value.extract_error()?)?);
+        match self {
+            Self::Single(connection) => {
+                let mut pipeline = Pipeline::with_capacity(commands.len());
+                commands.into_iter().for_each(|command| _ = pipeline.add_command(command));
+                let values = connection.send_packed_commands(&pipeline, 0, pipeline.len()).await?;
+                Ok(values.into_iter().map(bytes).collect())
+            }
+            Self::Cluster(connection) => {
+                let mut replies = Vec::with_capacity(commands.len());
+                for command in commands {
+                    replies.push(match command.query_async(connection).await {
+                        Err(error) if error.code().is_none() => return Err(error),
+                        reply => reply,
+                    });
+                }
+                Ok(replies)
+            }
+        }
+    }
+
+    /// Asks this one node of a cluster for the primaries, and gives them with the settings of `seed`.
+    pub(super) async fn primaries(
         &mut self,
         seed: &ConnectionInfo,
     ) -> RedisResult<Vec<ConnectionInfo>> {
-        if let Self::Single(_) = self {
-            return self.query::<()>(&::redis::cmd("PING")).await.map(|()| Vec::new());
-        }
         let ranges: Vec<Vec<Value>> = self.query(::redis::cmd("CLUSTER").arg("SLOTS")).await?;
-        let node = |node: &Value| {
-            let [host, port, ..] = node.as_sequence()? else { return None };
+        // The cluster's client needs this only while a slot moves, which is late to find it denied.
+        self.query::<()>(&::redis::cmd("ASKING")).await?;
+        let primary = |range: &Vec<Value>| {
+            let [host, port, ..] = range.get(2)?.as_sequence()? else { return None };
             let mut address = seed.addr().clone();
             if let ConnectionAddr::Tcp(its_host, its_port)
             | ConnectionAddr::TcpTls { host: its_host, port: its_port, .. } = &mut address
             {
-                *its_host =
-                    String::from_redis_value_ref(host).ok().filter(|host| !host.is_empty())?;
+                // A node that has no name for itself is the one that was asked.
+                let host = String::from_redis_value_ref(host).ok().filter(|host| !host.is_empty());
+                *its_host = host.unwrap_or(its_host.clone());
                 *its_port = u16::from_redis_value_ref(port).ok()?;
             }
             Some(seed.clone().set_addr(address))
         };
-        let mut nodes: Vec<_> = ranges.iter().flatten().filter_map(node).collect();
+        let mut nodes: Vec<_> = ranges.iter().filter_map(primary).collect();
         nodes.sort_by_key(|node| node.addr().to_string());
         nodes.dedup_by_key(|node| node.addr().to_string());
         Ok(nodes)
     }
+}
+
+fn tcp() -> TcpSettings {
+    TcpSettings::default().set_nodelay(true)
 }

@@ -8,14 +8,14 @@
 //! ```
 //!
 //! Any algorithm, tuple or [`Keyed`](crate::Keyed) goes there through its builder's
-//! [`store`](crate::ThrottleBuilder::store). Each decision is made by one script, on the server's
+//! [`store`](crate::ThrottleBuilder::store). Requests take effect in the server's order, and on its
 //! clock. It needs Redis 6.0 or later.
 
 mod connection;
 mod failure;
+mod inspect;
 mod server;
 mod store;
-#[cfg(test)]
-mod tests;
+mod target;
 
 pub use self::store::{Store, StoreBuilder};

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ::redis::IntoConnectionInfo;
+use ::redis::{ConnectionInfo, IntoConnectionInfo, RedisResult};
 
 use super::server::Server;
 use crate::StoreError;
@@ -96,7 +96,7 @@ impl StoreBuilder {
     /// # Errors
     ///
     /// If a URL is invalid, nothing answers in time, the server is a replica or a Sentinel, the
-    /// password is wrong, or the user may not run `EVAL`, `GET`, `SET` and `TIME`.
+    /// password is wrong, or the user may not run a command that limits need.
     pub fn connect(self) -> Result<Store, StoreError> {
         let server = self.server()?;
         server.check(&self.prefix)?;
@@ -119,13 +119,19 @@ impl StoreBuilder {
         }
         // The URL itself is left out, since a mistyped one can hold a password anywhere.
         let form = "redis://[user][:password@]host[:port][/database]";
-        let seeds: Result<_, _> =
-            self.urls.iter().map(|url| url.as_str().into_connection_info()).collect();
+        let seeds: Result<_, _> = self.urls.iter().map(|url| settings_of(url)).collect();
         let server = seeds.and_then(|seeds| Server::new(seeds, self.is_cluster, self.timeout));
         server.map_err(|error| {
             StoreError::setup(format!("invalid store URL, expected {form}: {error}"))
         })
     }
+}
+
+fn settings_of(url: &str) -> RedisResult<ConnectionInfo> {
+    let info = url.into_connection_info()?;
+    // A proxy such as twemproxy hangs up on a client that introduces itself.
+    let settings = info.redis_settings().clone().set_skip_set_lib_name();
+    Ok(info.set_redis_settings(settings))
 }
 
 /// The URLs are left out: they may hold passwords.

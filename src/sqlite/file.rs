@@ -1,226 +1,213 @@
-//! The file: format version 1, which is one table of records.
+//! Transactions on the file. Each runs the store's step for all calls that are waiting.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{self, Duration, SystemTime};
 
-use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, OptionalExtension};
+use rusqlite::Connection;
 
+use super::failure::Failure;
+use super::schema::{self, Row};
 use crate::store::dispatcher::{Backend, Call};
-use crate::store::message::{Answer, Unusable};
-use crate::store::record::Record;
-use crate::store::step::step;
+use crate::store::listing::{Page, Pages};
+use crate::store::protocol::journal::{self, Answer};
+use crate::store::protocol::{Record, Unusable};
 use crate::sync::Mutex;
 use crate::time::Instant;
 use crate::{StoreError, StoreErrorKind};
 
-/// "pens" in ASCII. It marks the file as ours.
-const APPLICATION_ID: i64 = 0x7065_6e73;
-const VERSION: i64 = 1;
+/// Each new row, and each so many writes, drop a few idle rows.
+const WRITES_PER_SWEEP: u32 = 64;
 
-/// A row is dropped from `keep_until` on. That is its record's expiry rounded up to a whole minute,
-/// so that most writes leave the index alone.
-const SCHEMA: &str = "
-    CREATE TABLE limits (key BLOB NOT NULL UNIQUE, keep_until INTEGER NOT NULL, record BLOB NOT NULL);
-    CREATE INDEX limits_by_expiry ON limits (keep_until);";
-const MINUTE: u64 = 60_000_000;
-
-/// Each new row, and each so many transactions, drop up to [`ROWS_PER_SWEEP`] idle rows.
-const TRANSACTIONS_PER_SWEEP: u32 = 64;
-const ROWS_PER_SWEEP: u32 = 64;
+/// The sleeps while the file is locked. SQLite's own grow to 100 ms, so that in a crowd whoever has
+/// waited longest is least likely to be next.
+const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
+const LONGEST_SLEEP: Duration = Duration::from_millis(2);
 
 pub(super) struct File {
     path: PathBuf,
+    creates: bool,
     timeout: Duration,
-    /// The connection, and how many transactions it has begun.
-    locked: Mutex<(Connection, u32)>,
+    open: Mutex<Option<Open>>,
+    /// The calls that have found the file locked, with when each came.
+    waiting: Mutex<Vec<(time::Instant, Call)>>,
+    is_waiting: AtomicBool,
 }
 
-enum Failure {
-    Sqlite(rusqlite::Error),
-    Ours(StoreErrorKind, String),
+struct Open {
+    connection: Connection,
+    identity: Option<(u64, u64)>,
+    writes: u32,
 }
 
-impl From<rusqlite::Error> for Failure {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Sqlite(error)
-    }
+/// What tells the file at `path` from one that takes its place.
+#[cfg(unix)]
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    use std::os::unix::fs::MetadataExt;
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
 }
 
-impl Failure {
-    fn at(self, path: &Path, timeout: Duration) -> StoreError {
-        let (kind, cause) = match self {
-            Self::Ours(kind, cause) => (kind, cause),
-            Self::Sqlite(error) => match error.sqlite_error_code() {
-                Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
-                    (StoreErrorKind::TimedOut, format!("the file stayed locked for {timeout:?}"))
-                }
-                Some(ErrorCode::ReadOnly) => {
-                    (StoreErrorKind::ReadOnly, format!("the file is read-only ({error})"))
-                }
-                Some(ErrorCode::PermissionDenied) => (StoreErrorKind::Denied, error.to_string()),
-                Some(ErrorCode::CannotOpen | ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
-                    (StoreErrorKind::Unreachable, error.to_string())
-                }
-                _ => (StoreErrorKind::Format, format!("the file is damaged ({error})")),
-            },
-        };
-        StoreError::new(kind, path.display(), cause)
-    }
+/// Elsewhere a file cannot be deleted while SQLite has it open.
+#[cfg(not(unix))]
+fn identity(_: &Path) -> Option<(u64, u64)> {
+    None
+}
+
+fn clock() -> Instant {
+    Instant::at(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+}
+
+fn sleep_after(waited: Duration) {
+    std::thread::sleep((waited / 4).clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
 }
 
 impl File {
-    pub(super) fn open(path: PathBuf, timeout: Duration) -> Result<Self, StoreError> {
-        let connection = connect(&path, timeout).map_err(|failure| failure.at(&path, timeout))?;
-        Ok(Self { path, timeout, locked: Mutex::new((connection, 0)) })
+    pub(super) fn open(path: &Path, creates: bool, timeout: Duration) -> Result<Self, StoreError> {
+        // SQLite would take an empty path or `:memory:` for a database that no other process sees.
+        let invalid = |error| StoreError::new(StoreErrorKind::Setup, path.display(), error);
+        let file = Self {
+            path: std::path::absolute(path).map_err(invalid)?,
+            creates,
+            timeout,
+            open: Mutex::new(None),
+            waiting: Mutex::default(),
+            is_waiting: AtomicBool::new(false),
+        };
+        file.when_free(|_| Ok(()))?;
+        Ok(file)
     }
 
-    /// Runs all calls in one transaction.
-    fn transact(&self, calls: &[Call]) -> Result<Vec<Result<Answer, Unusable>>, Failure> {
-        let (connection, transactions) = &mut *self.locked.lock();
-        connection.prepare_cached("BEGIN IMMEDIATE")?.execute(())?;
-        *transactions = transactions.wrapping_add(1);
-        // The clock is read under the lock, so that the records see times in order.
-        let now = Instant(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64);
-        let run = || {
-            let answers = calls
-                .iter()
-                .map(|call| run_call(connection, call, now))
-                .collect::<Result<_, _>>()?;
-            if transactions.is_multiple_of(TRANSACTIONS_PER_SWEEP) {
-                sweep(connection, now)?;
+    /// Runs `action` on the file that is now at the path. One that was deleted lives on for those who
+    /// hold it, and they would have a quota of their own.
+    fn with<T>(&self, action: impl FnOnce(&mut Open) -> Result<T, Failure>) -> Result<T, Failure> {
+        let mut open = self.open.lock();
+        open.take_if(|open| open.identity != identity(&self.path));
+        if open.is_none() {
+            let connection = schema::connect(&self.path, self.creates)?;
+            *open = Some(Open { connection, identity: identity(&self.path), writes: 0 });
+        }
+        action(open.as_mut().expect("it was just opened"))
+    }
+
+    fn when_free<T>(
+        &self,
+        action: impl Fn(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, StoreError> {
+        let start = time::Instant::now();
+        loop {
+            match self.with(|open| Ok(action(&open.connection)?)) {
+                Err(failure) if failure.is_busy() && start.elapsed() < self.timeout => {
+                    sleep_after(start.elapsed())
+                }
+                result => return result.map_err(|failure| failure.at(&self.path, self.timeout)),
             }
-            connection.prepare_cached("COMMIT")?.execute(())?;
+        }
+    }
+}
+
+impl Open {
+    fn transact<'a>(
+        &mut self,
+        calls: impl Iterator<Item = &'a Call> + Clone,
+    ) -> Result<Vec<Result<Answer, Unusable>>, Failure> {
+        let writes = calls.clone().any(|call| call.errand.write.is_some());
+        self.connection
+            .prepare_cached(if writes { "BEGIN IMMEDIATE" } else { "BEGIN" })?
+            .execute(())?;
+        // The clock is read under the lock, so that the records see times in order.
+        let now = clock();
+        let run = || {
+            let answers = calls.map(|call| self.step(call, now)).collect::<Result<_, _>>()?;
+            self.connection.prepare_cached("COMMIT")?.execute(())?;
             Ok(answers)
         };
         // Some failures end the transaction themselves, and then there is nothing to roll back.
-        run().inspect_err(|_| _ = connection.execute_batch("ROLLBACK"))
+        run().inspect_err(|_| _ = self.connection.execute_batch("ROLLBACK"))
     }
+
+    fn step(&mut self, call: &Call, clock: Instant) -> rusqlite::Result<Result<Answer, Unusable>> {
+        let row = schema::select(&self.connection, &call.key)?;
+        let step = |mut record: Record| Ok((record.step(&call.errand.request, clock)?, record));
+        let (reply, mut record) = match live_record(row.as_ref(), clock).and_then(step) {
+            Ok(stepped) => stepped,
+            Err(unusable) => return Ok(Err(unusable)),
+        };
+        if reply.has_changed && call.errand.write.is_some() {
+            // No answer is lost here, so no request comes twice.
+            record.receipts.clear();
+            let value = journal::value_of(&record);
+            schema::write(&self.connection, &call.key, row.as_ref(), &value, record.keep_until())?;
+            self.writes = self.writes.wrapping_add(1);
+            if row.is_none() || self.writes.is_multiple_of(WRITES_PER_SWEEP) {
+                schema::sweep(&self.connection, clock)?;
+            }
+        }
+        Ok(Ok(Answer { clock, reply, record, fold: Default::default(), must_fold: false }))
+    }
+}
+
+/// A row that has expired is as good as gone, though no sweep may have come by yet.
+fn live_record(row: Option<&Row>, now: Instant) -> Result<Record, Unusable> {
+    let record = journal::replay(row.map_or(&[], |row| &row.value))?.record;
+    Ok(if record.keep_until() + journal::LINGER < now { Record::default() } else { record })
+}
+
+fn page(rows: impl IntoIterator<Item = Row>) -> Page {
+    let now = clock();
+    let is_live = |row: &Row| !live_record(Some(row), now).is_ok_and(|it| it.askers.is_empty());
+    rows.into_iter().filter(is_live).map(|row| (row.key, now, row.value)).collect()
 }
 
 impl Backend for File {
     fn exchange(&self, calls: Vec<Call>) {
-        if calls.is_empty() {
-            return;
-        }
-        match self.transact(&calls) {
+        let now = time::Instant::now();
+        let mut waiting = self.waiting.lock();
+        waiting.extend(calls.into_iter().map(|call| (now, call)));
+        let Some(&(first_came, _)) = waiting.first() else { return };
+        match self.with(|open| open.transact(waiting.iter().map(|it| &it.1))) {
             Ok(answers) => {
-                for (call, answer) in calls.into_iter().zip(answers) {
-                    let error = |it: Unusable| {
-                        StoreError::new(it.kind(), self.path.display(), it.cause(&call.request))
-                    };
-                    let answer = answer.map_err(error);
+                for ((_, call), answer) in waiting.drain(..).zip(answers) {
+                    let rule = Some(&call.errand.request.rule);
+                    let answer =
+                        answer.map_err(|why| StoreError::unusable(why, self.path.display(), rule));
                     call.finish(answer);
                 }
             }
             Err(failure) => {
-                let error = failure.at(&self.path, self.timeout);
-                calls.into_iter().for_each(|call| call.finish(Err(error.clone())));
+                let failed =
+                    waiting.partition_point(|it| !failure.is_busy() || now - it.0 >= self.timeout);
+                waiting
+                    .drain(..failed)
+                    .for_each(|(_, call)| call.finish(Err(failure.at(&self.path, self.timeout))));
             }
         }
+        self.is_waiting.store(!waiting.is_empty(), Ordering::Relaxed);
+        if !waiting.is_empty() {
+            sleep_after(now - first_came);
+        }
     }
-}
 
-fn connect(path: &Path, timeout: Duration) -> Result<Connection, Failure> {
-    // SQLite would take an empty path or `:memory:` for a database that no other process sees.
-    let path = std::path::absolute(path)
-        .map_err(|error| Failure::Ours(StoreErrorKind::Setup, error.to_string()))?;
-    let read_only = || Failure::Ours(StoreErrorKind::ReadOnly, "the file is read-only".into());
-    if path.metadata().is_ok_and(|file| file.permissions().readonly()) {
-        return Err(read_only());
+    fn has_calls_under_way(&self) -> bool {
+        // Relaxed: the dispatcher's lock orders this after the exchange.
+        self.is_waiting.load(Ordering::Relaxed)
     }
-    let connection =
-        Connection::open_with_flags(&path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI)?;
-    connection.busy_timeout(timeout)?;
-    if connection.is_readonly(MAIN_DB)? {
-        return Err(read_only());
-    }
-    if is_empty(&connection)? {
-        connection.execute_batch("BEGIN IMMEDIATE")?;
-        // Another process may have got there first.
-        if is_empty(&connection)? {
-            connection.execute_batch(&format!("{SCHEMA} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION};"))?;
-        }
-        connection.execute_batch("COMMIT")?;
-    }
-    // SQLite does not wait for the lock that this needs, since two that did could deadlock.
-    let deadline = std::time::Instant::now() + timeout;
-    while let Err(error) =
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-    {
-        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy)
-            || std::time::Instant::now() > deadline
-        {
-            return Err(error.into());
-        }
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    Ok(connection)
-}
 
-/// Whether the file is new. If it is not, it has to be ours and of this version.
-fn is_empty(connection: &Connection) -> Result<bool, Failure> {
-    let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
-                 FROM pragma_application_id, pragma_user_version";
-    match connection.query_row(query, (), |row| <(i64, i64, i64)>::try_from(row))? {
-        (0, 0, 0) => Ok(true),
-        (APPLICATION_ID, VERSION, _) => Ok(false),
-        (APPLICATION_ID, version, _) => {
-            let cause = format!(
-                "the file has format version {version}, from a later version; this one reads {VERSION}"
-            );
-            Err(Failure::Ours(StoreErrorKind::Format, cause))
-        }
-        _ => Err(Failure::Ours(
-            StoreErrorKind::Format,
-            "the file is another program's database".into(),
-        )),
+    fn read(&self, key: &[u8]) -> Result<Page, StoreError> {
+        Ok(page(self.when_free(|connection| schema::select(connection, key))?))
     }
-}
 
-fn run_call(
-    connection: &Connection,
-    call: &Call,
-    now: Instant,
-) -> rusqlite::Result<Result<Answer, Unusable>> {
-    let mut select =
-        connection.prepare_cached("SELECT rowid, keep_until, record FROM limits WHERE key = ?1")?;
-    let read = |row: &rusqlite::Row| {
-        Ok((
-            row.get::<_, i64>(0)?,
-            row.get::<_, i64>(1)?,
-            row.get_ref(2)?.as_blob().ok().and_then(Record::decode),
-        ))
-    };
-    let (row, stored) = match select.query_row([call.key()], read).optional()? {
-        Some((_, _, None)) => return Ok(Err(Unusable::Format)),
-        Some((id, keep_until, Some(record))) => {
-            (Some((id, keep_until)), Some(record).filter(|it| it.expires >= now))
-        }
-        None => (None, None),
-    };
-    let (answer, has_changed) = match step(stored, &call.request, now) {
-        Ok(result) => result,
-        Err(unusable) => return Ok(Err(unusable)),
-    };
-    if has_changed {
-        let (record, keep_until) =
-            (answer.record.encode(), answer.record.expires.0.next_multiple_of(MINUTE) as i64);
-        if let Some((id, _)) = row.filter(|row| row.1 == keep_until) {
-            connection
-                .prepare_cached("UPDATE limits SET record = ?2 WHERE rowid = ?1")?
-                .execute((id, record))?;
-        } else {
-            let upsert = "INSERT INTO limits VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET keep_until = ?2, record = ?3";
-            connection.prepare_cached(upsert)?.execute((call.key(), keep_until, record))?;
-        }
-        if row.is_none() {
-            sweep(connection, now)?;
-        }
+    fn scan(self: Arc<Self>, _: &[u8]) -> Pages {
+        let mut from = Vec::new();
+        Box::new(move || {
+            let rows = self.when_free(|connection| schema::select_page(connection, &from))?;
+            let Some(last) = rows.last() else { return Ok(None) };
+            from = [&last.key[..], &[0]].concat();
+            Ok(Some(page(rows)))
+        })
     }
-    Ok(Ok(answer))
-}
 
-fn sweep(connection: &Connection, now: Instant) -> rusqlite::Result<usize> {
-    let delete = "DELETE FROM limits WHERE rowid IN (SELECT rowid FROM limits WHERE keep_until < ?1 LIMIT ?2)";
-    connection.prepare_cached(delete)?.execute((now.0 as i64, ROWS_PER_SWEEP))
+    fn place(&self) -> String {
+        self.path.display().to_string()
+    }
 }

@@ -13,7 +13,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod failure;
 mod file;
+mod schema;
 mod store;
 
 pub use self::store::{Store, StoreBuilder};

@@ -31,7 +31,7 @@ impl Store {
 
     /// Starts a store with options.
     pub fn builder(path: impl AsRef<Path>) -> StoreBuilder {
-        StoreBuilder { path: path.as_ref().into(), timeout: Duration::from_secs(5) }
+        StoreBuilder { path: path.as_ref().into(), creates: true, timeout: Duration::from_secs(5) }
     }
 }
 
@@ -40,6 +40,7 @@ impl Store {
 #[must_use]
 pub struct StoreBuilder {
     path: PathBuf,
+    creates: bool,
     timeout: Duration,
 }
 
@@ -51,15 +52,20 @@ impl StoreBuilder {
         self
     }
 
-    /// Opens the file, and makes it if it is not there.
+    /// Whether a file that is not there is made. By default it is; otherwise that is an error.
+    pub fn create(mut self, creates: bool) -> Self {
+        self.creates = creates;
+        self
+    }
+
+    /// Opens the file.
     ///
     /// # Errors
     ///
     /// If it is locked for too long, read-only, damaged, another program's or from a later version.
     /// It is then left untouched.
     pub fn open(self) -> Result<Store, StoreError> {
-        Ok(Store {
-            owner: Owner::start(File::open(self.path, self.timeout)?, Vec::new(), self.timeout)?,
-        })
+        let file = File::open(&self.path, self.creates, self.timeout)?;
+        Ok(Store { owner: Owner::start(file, Vec::new(), self.timeout)? })
     }
 }

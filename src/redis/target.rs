@@ -1,0 +1,114 @@
+//! The server or cluster that a store talks to, and its current connection.
+
+use std::time::Duration;
+
+use ::redis::{ConnectionInfo, RedisError, RedisResult};
+
+use super::connection::Connection;
+use super::failure::{self, is_absence, timed_out};
+use crate::StoreError;
+use crate::sync::Mutex;
+
+pub(super) struct Target {
+    /// What the user named. For a single server that is one address.
+    pub(super) seeds: Vec<ConnectionInfo>,
+    pub(super) is_cluster: bool,
+    pub(super) timeout: Duration,
+    current: Mutex<Current>,
+}
+
+struct Current {
+    connection: Connection,
+    /// Counts the connections, so that the calls which fail on one replace it only once.
+    generation: u64,
+    /// Whether it is still being given its time to connect.
+    is_new: bool,
+    /// A cluster's primaries. They stand in for a seed that is down.
+    nodes: Vec<ConnectionInfo>,
+    /// Why a cluster's nodes refuse us. Its client tells only that it has no connection.
+    refusal: Option<RedisError>,
+}
+
+/// Gives `future` at most `limit`.
+pub(super) async fn within<T>(
+    limit: Duration,
+    future: impl Future<Output = RedisResult<T>>,
+) -> RedisResult<T> {
+    tokio::time::timeout(limit, future).await.unwrap_or_else(|_| Err(timed_out()))
+}
+
+/// Call all of this inside the runtime.
+impl Target {
+    pub(super) fn new(
+        seeds: Vec<ConnectionInfo>,
+        is_cluster: bool,
+        timeout: Duration,
+    ) -> RedisResult<Self> {
+        let connection = match is_cluster {
+            true => Connection::cluster(seeds.clone(), timeout)?,
+            false => Connection::single(&seeds[0], timeout)?,
+        };
+        let current =
+            Current { connection, generation: 0, is_new: true, nodes: Vec::new(), refusal: None };
+        Ok(Self { seeds, is_cluster, timeout, current: Mutex::new(current) })
+    }
+
+    /// The connection, and its generation once it has had its time to connect.
+    pub(super) fn connection(&self) -> (Connection, Option<u64>) {
+        let current = self.current.lock();
+        (current.connection.clone(), (!current.is_new).then_some(current.generation))
+    }
+
+    fn known_nodes(&self) -> Vec<ConnectionInfo> {
+        [&self.seeds[..], &self.current.lock().nodes].concat()
+    }
+
+    /// Starts afresh, unless that has been done since `generation`. Says whether it did.
+    pub(super) fn replace(&self, generation: Option<u64>) -> bool {
+        let nodes = self.known_nodes();
+        let mut current = self.current.lock();
+        if generation != Some(current.generation) {
+            return false;
+        }
+        let connection = match self.is_cluster {
+            true => Connection::cluster(nodes, self.timeout),
+            false => Connection::single(&nodes[0], self.timeout),
+        };
+        current.connection = connection.expect("these settings have made a connection before");
+        current.generation += 1;
+        current.is_new = true;
+        true
+    }
+
+    /// Makes the new connection, though its callers may give up.
+    pub(super) async fn warm_up(&self) {
+        let limit = self.timeout.max(Duration::from_secs(2));
+        let ping = async { self.connection().0.query::<()>(&::redis::cmd("PING")).await };
+        _ = within(limit, ping).await;
+        self.current.lock().is_new = false;
+        if self.is_cluster {
+            let nodes = self.primaries().await;
+            let mut current = self.current.lock();
+            current.refusal = nodes.as_ref().err().filter(|error| !is_absence(error)).cloned();
+            nodes.into_iter().for_each(|nodes| current.nodes = nodes);
+        }
+    }
+
+    /// The nodes that hold keys, as the first to answer has it.
+    pub(super) async fn primaries(&self) -> RedisResult<Vec<ConnectionInfo>> {
+        let mut result = Ok(self.seeds.clone());
+        for node in self.known_nodes().iter().filter(|_| self.is_cluster) {
+            let ask = async { Connection::single(node, self.timeout)?.primaries(node).await };
+            result = within(self.timeout, ask).await;
+            if !result.as_ref().is_err_and(is_absence) {
+                break;
+            }
+        }
+        result
+    }
+
+    pub(super) fn describe(&self, error: &RedisError) -> StoreError {
+        let refusal = self.current.lock().refusal.clone().filter(|_| is_absence(error));
+        failure::describe(refusal.as_ref().unwrap_or(error), &self.seeds, self.timeout)
+    }
+}
