@@ -76,6 +76,10 @@ pub trait Tokens: Copy {
         std::array::from_fn(|index| if index < Self::MEMBERS { self.member(index) } else { 0 })
     }
 
+    fn narrow(wide: [u64; MAX_MEMBERS]) -> Self {
+        Self::from_fn(|index| wide[index])
+    }
+
     /// `value` for the member at `index`, and `others` for the rest.
     fn only(index: usize, value: u64, others: u64) -> Self {
         Self::from_fn(|member| if member == index { value } else { others })

@@ -40,6 +40,8 @@ pub enum AcquireError {
     QueueFull,
     /// A [`Keyed`](crate::Keyed) is at `max_keys`, and a bounded sweep found no key to drop.
     TooManyKeys,
+    /// A key's text is longer than the 1,024 bytes that a store takes.
+    KeyTooLong,
     /// `close()` was called.
     Closed,
     /// The limit's store gave no usable answer. Its `last_error()` has the full text.
@@ -111,6 +113,9 @@ impl fmt::Display for AcquireError {
             }
             Self::QueueFull => f.write_str("the line is full: `max_waiters` are already waiting"),
             Self::TooManyKeys => f.write_str("no room for a new key: `max_keys` are in use"),
+            Self::KeyTooLong => {
+                f.write_str("the key is longer than the 1,024 bytes that a store takes")
+            }
             Self::Closed => f.write_str("the rate limiter is closed"),
             Self::Store { kind } => write!(f, "the rate limit's store failed: {kind}"),
         }

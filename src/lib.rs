@@ -75,7 +75,7 @@ mod queue;
 mod events;
 mod scheduler;
 
-#[path = "store/absent.rs"]
+#[cfg_attr(not(feature = "_store"), path = "store/absent.rs")]
 mod store;
 
 mod wait;
@@ -85,6 +85,11 @@ mod throttle;
 mod keyed;
 
 mod adapter;
+#[cfg(feature = "redis")]
+pub mod redis;
+#[cfg(feature = "sqlite-unbundled")]
+#[cfg_attr(docsrs, doc(cfg(feature = "sqlite")))]
+pub mod sqlite;
 
 #[cfg(doctest)]
 mod manual;
@@ -109,6 +114,8 @@ pub use self::queue::Priority;
 pub use self::rate::{IntoRate, Rate};
 pub use self::stats::Stats;
 pub use self::status::{Cause, Status};
+#[cfg(feature = "_store")]
+pub use self::store::{Store, StoreError, StoredLimit, StoredLimits};
 #[cfg(penstock_loom)]
 pub use self::throttle::set_thread_slot;
 pub use self::throttle::{Throttle, ThrottleBuilder, TokenBucket};

@@ -59,6 +59,18 @@ impl<C: Cost> Stats<C> {
         self.time_waited = self.time_waited.saturating_add(waited.into());
     }
 
+    /// Adds what other counters have counted between two moments.
+    #[cfg(feature = "_store")]
+    pub(crate) fn add_since(&mut self, before: &Self, after: &Self) {
+        self.granted = self.granted.plus(after.granted.minus(before.granted));
+        self.used =
+            self.used.plus(after.used.minus(before.used)).minus(before.used.minus(after.used));
+        self.throttled += after.throttled - before.throttled;
+        self.waited += after.waited - before.waited;
+        self.time_waited = self.time_waited.saturating_add(after.time_waited - before.time_waited);
+        self.timeouts += after.timeouts - before.timeouts;
+    }
+
     pub(crate) fn add(&mut self, other: &Self) {
         self.granted = self.granted.plus(other.granted);
         self.used = self.used.plus(other.used);

@@ -15,6 +15,18 @@ pub enum Kind {
 }
 
 impl Kind {
+    #[cfg(feature = "_store")]
+    pub(crate) fn numbered(number: u64) -> Option<Self> {
+        let all = [
+            Self::Bucket,
+            Self::LeakyBucket,
+            Self::FixedWindow,
+            Self::SlidingLog,
+            Self::SlidingCounter,
+        ];
+        all.into_iter().find(|&kind| kind as u64 == number)
+    }
+
     #[inline]
     pub(crate) fn is_bucket(self) -> bool {
         matches!(self, Self::Bucket | Self::LeakyBucket)
@@ -58,6 +70,16 @@ impl Spec {
         let cause = r#"a window needs a whole count; lengthen the period, as in "5/2s""#;
         let (count, period) = rate.whole().ok_or_else(|| ConfigError::new("rate", rate, cause))?;
         Ok(Self { count, period, ..Self::bucket(kind, count, rate) })
+    }
+
+    /// From the numbers that a store holds, if they make a limit.
+    #[cfg(feature = "_store")]
+    pub(crate) fn stored(kind: Kind, capacity: u64, rate: Rate, margin: Span) -> Option<Self> {
+        Some(match kind {
+            Kind::Bucket => Self::bucket(kind, checked_capacity(capacity).ok()?, rate),
+            Kind::LeakyBucket => Self::bucket(kind, 0, rate),
+            _ => Self { margin, ..Self::window(kind, rate).ok()? },
+        })
     }
 
     pub(crate) fn changed(self, setting: Setting) -> Result<Self, ConfigError> {

@@ -160,7 +160,7 @@ impl Clock {
         is_close
     }
 
-    pub(super) fn span_until(&self, alarm: Instant) -> Option<Duration> {
+    pub(crate) fn span_until(&self, alarm: Instant) -> Option<Duration> {
         (alarm != Instant::NEVER).then(|| (alarm - self.now()).into())
     }
 }

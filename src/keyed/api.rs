@@ -50,7 +50,7 @@ impl<K, A: Algorithm> Keyed<K, A> {
             let clients: Vec<_> = shard.cold.stored.entries.iter().map(|it| it.1.clone()).collect();
             unlock_and_notify(shard, waiters);
             for client in clients {
-                client.with::<A::Cost, _>(|limit| limit.control(&Control::Close));
+                client.with(|limit| limit.control(&Control::Close));
             }
         }
     }

@@ -67,6 +67,25 @@ impl<K, A: Algorithm> From<A> for Keyed<K, A> {
 }
 
 impl<K, A: Algorithm> KeyedBuilder<K, A> {
+    /// [`ThrottleBuilder::store`](crate::ThrottleBuilder::store) for all keys. A key goes to the
+    /// store as its `Display` text, of at most 1,024 bytes.
+    #[cfg(feature = "_store")]
+    pub fn store(mut self, store: &impl crate::Store, name: impl AsRef<[u8]>) -> Self
+    where
+        K: fmt::Display,
+    {
+        self.placement.set_store(store.owner(), name.as_ref());
+        self.text = K::to_string;
+        self
+    }
+
+    /// [`ThrottleBuilder::fallback`](crate::ThrottleBuilder::fallback) for each key.
+    #[cfg(feature = "_store")]
+    pub fn fallback(mut self, algorithm: impl Algorithm<Cost = A::Cost>) -> Self {
+        self.placement.set_fallback(&algorithm.rule());
+        self
+    }
+
     /// Gives some keys a limit of their own. Those for which it returns `None` get the common one.
     ///
     /// It is asked whenever a key that is not held is used, and for all keys by

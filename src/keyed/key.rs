@@ -99,11 +99,11 @@ impl<K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Handle for Key<'_, K, A, Q> {
         &self.keyed.refusals
     }
 
-    fn link(&self) -> Option<&Link> {
+    fn link(&self) -> Option<&Link<A::Cost>> {
         self.keyed.link.as_ref()
     }
 
-    fn client(self) -> Option<Client> {
+    fn client(self) -> Option<Client<A::Cost>> {
         let link = self.link()?;
         let shard = self.lock();
         let (common, is_closed) = (shard.rule, shard.is_closed);
@@ -114,7 +114,7 @@ impl<K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Handle for Key<'_, K, A, Q> {
             self.new_client(link, &key, &self.keyed.own_rule(&key).unwrap_or(common))
         });
         if is_closed {
-            client.with::<A::Cost, _>(|limit| limit.control(&Control::Close));
+            client.with(|limit| limit.control(&Control::Close));
         }
         Some(client)
     }
@@ -218,12 +218,12 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
         shard.plain.position(self.hash, is_ours).map(Place::Plain).or_else(full).or_else(stored)
     }
 
-    fn held_client(self, shard: &Shard<K, A::Rule>) -> Option<Client> {
+    fn held_client(self, shard: &Shard<K, A::Rule>) -> Option<Client<A::Cost>> {
         let Place::Stored(at) = self.place(shard)? else { return None };
         Some(shard.cold.stored.entries[at].1.clone())
     }
 
-    fn new_client(self, link: &Link, key: &K, rule: &A::Rule) -> Client {
+    fn new_client(self, link: &Link<A::Cost>, key: &K, rule: &A::Rule) -> Client<A::Cost> {
         link.client(KeyPart::Text(&(self.keyed.text)(key)), rule, self.issuer())
     }
 

@@ -38,7 +38,7 @@ pub(super) struct ColdState<K, R: Rule> {
     /// Keys with waiters, restrictions or a rule of their own.
     pub(super) full: Table<K, Box<Local<R>>>,
     /// With a store, all keys are here.
-    pub(super) stored: Table<K, Client>,
+    pub(super) stored: Table<K, Client<R::Cost>>,
     stats: Stats<R::Cost>,
     /// How many reloads have begun.
     pub(super) generation: u64,

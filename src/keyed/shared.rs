@@ -74,7 +74,7 @@ pub struct Keyed<K, A: Algorithm> {
     /// Before this, an operator is not told again that there is no room.
     pub(super) next_warning: AtomicU64,
     /// The store, if there is one, and what gives a key's text for it.
-    pub(super) link: Option<Link>,
+    pub(super) link: Option<Link<A::Cost>>,
     pub(super) text: fn(&K) -> String,
 }
 

@@ -36,7 +36,28 @@ pub enum Change<C> {
     Reset,
 }
 
-impl<C> Change<C> {
+impl<C: Tokens> Change<C> {
+    #[cfg(feature = "_store")]
+    pub(crate) fn widen(self) -> Change<[u64; crate::cost::MAX_MEMBERS]> {
+        match self {
+            Self::Settle { grant, actual } => {
+                Change::Settle { grant: grant.map(C::widen), actual: actual.widen() }
+            }
+            Self::Count { said, after } => {
+                Change::Count { said, after: after.map(|it| it.map(C::widen)) }
+            }
+            Self::Pause(span) => Change::Pause(span),
+            Self::Resume => Change::Resume,
+            Self::LowerTo(remaining) => {
+                let of_member =
+                    |index| if index < C::MEMBERS { remaining.member(index) } else { u64::MAX };
+                Change::LowerTo(Tokens::from_fn(of_member))
+            }
+            Self::Set { member, setting } => Change::Set { member, setting },
+            Self::Reset => Change::Reset,
+        }
+    }
+
     /// Whether it may forbid calls for which tokens have been granted already.
     pub(crate) fn interrupts(&self) -> bool {
         matches!(self, Self::Pause(_) | Self::LowerTo(_))

@@ -62,7 +62,7 @@ impl<C: Tokens> Count<C> {
         }
     }
 
-    pub(super) fn left_at(&self, now: Instant) -> i64 {
+    pub(crate) fn left_at(&self, now: Instant) -> i64 {
         if now >= self.until {
             return i64::MAX;
         }

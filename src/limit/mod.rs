@@ -8,4 +8,6 @@ mod state;
 
 pub(crate) use self::change::{Change, drained};
 pub(crate) use self::count::MAX_COUNTS;
+#[cfg(feature = "_store")]
+pub(crate) use self::state::Restrictions;
 pub(crate) use self::state::{Demand, Limit};

@@ -6,6 +6,8 @@ mod wait_queue;
 mod waiter;
 
 pub use self::priority::Priority;
+#[cfg(feature = "_store")]
+pub(crate) use self::priority::Shares;
 pub(crate) use self::wait_queue::WaitQueue;
 pub use self::waiter::Ticket;
 pub(crate) use self::waiter::{Totals, Waiter};

@@ -130,6 +130,21 @@ impl<C: Cost> WaitQueue<C> {
             .map(move |(serial, waiter)| (Ticket { serial, priority }, waiter))
     }
 
+    /// All waiters in the order in which they are served, if nobody joins or leaves.
+    #[cfg(feature = "_store")]
+    pub(crate) fn in_order(&self) -> impl Iterator<Item = (Ticket, &Waiter<C>)> {
+        let mut shares = self.shares;
+        let mut lists = [Priority::Low, Priority::Normal, Priority::High].map(|it| self.iter(it));
+        let mut heads = lists.each_mut().map(Iterator::next);
+        std::iter::from_fn(move || {
+            let priority = shares.next(|it| Some(heads[it as usize]?.1.weight))?;
+            let head =
+                std::mem::replace(&mut heads[priority as usize], lists[priority as usize].next())?;
+            shares.charge(priority, head.1.weight, |other| heads[other as usize].is_some());
+            Some(head)
+        })
+    }
+
     /// Who is served next.
     pub(crate) fn head(&self) -> Option<(Ticket, &Waiter<C>)> {
         let first = |priority| self.iter(priority).next();

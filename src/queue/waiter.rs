@@ -47,6 +47,23 @@ pub(crate) struct Totals<C> {
 }
 
 impl<C: Cost> Totals<C> {
+    #[cfg(feature = "_store")]
+    pub(crate) fn none() -> Self {
+        Waiter::zero()
+    }
+
+    #[cfg(feature = "_store")]
+    pub(crate) fn widen(self) -> Totals<[u64; crate::cost::MAX_MEMBERS]> {
+        let Demand { cost, calls, weight } = self.demand;
+        let demand = Demand { cost: cost.widen(), calls, weight };
+        Totals {
+            demand,
+            smallest: self.smallest.widen(),
+            largest: self.largest.widen(),
+            ..Totals::none()
+        }
+    }
+
     #[inline]
     pub(crate) fn and(&self, other: &Self) -> Self {
         Self {

@@ -57,6 +57,9 @@ pub struct Rate {
 }
 
 impl Rate {
+    #[cfg(feature = "_store")]
+    pub(crate) const FASTEST: Self = Self { count: MAX_COUNT as f64, period: Span(1) };
+
     /// `count` tokens every `period`.
     ///
     /// # Errors
@@ -84,7 +87,7 @@ impl Rate {
         self.count * SECOND.0 as f64 / self.period.0 as f64
     }
 
-    pub(super) fn checked(count: f64, period: Span) -> Result<Self, &'static str> {
+    pub(crate) fn checked(count: f64, period: Span) -> Result<Self, &'static str> {
         let rate = Self { count, period };
         if !count.is_finite() {
             Err("the count must be a finite number")

@@ -15,7 +15,7 @@ use crate::queue::{Ticket, Totals, WaitQueue, Waiter};
 use crate::time::{Instant, Span};
 
 /// A line of up to this many is played out.
-pub(super) const SHORT_LINE: usize = 128;
+pub(crate) const SHORT_LINE: usize = 128;
 
 /// An alarm may be too late by one part in this many of the whole wait.
 const TOLERANCE: u64 = 10;

@@ -64,8 +64,8 @@ pub struct Scheduler<S: Supply> {
     pub(crate) now: Instant,
     /// There is one only while somebody waits, or has an outcome to collect.
     pub(crate) line: Option<Box<Line<S::Cost>>>,
-    pub(super) is_closed: bool,
-    restraints: Restraints,
+    pub(crate) is_closed: bool,
+    pub(crate) restraints: Restraints,
     /// Permits from before this have to be renewed, because the upstream has pushed back since.
     pub(crate) spendable_from: Instant,
     pub(super) options: Options,
@@ -155,13 +155,17 @@ impl<S: Supply> Scheduler<S> {
 
     /// As [`note_change`](Self::note_change), where some waiters may now be impossible.
     pub(crate) fn note_new_rule(&mut self) {
+        self.drop_impossible();
+        self.note_change();
+    }
+
+    pub(crate) fn drop_impossible(&mut self) {
         let Self { line: Some(line), limit, stats, is_closed, now, .. } = self else { return };
         let check =
             |cost| if *is_closed { Err(AcquireError::Closed) } else { limit.check(cost, *now) };
         while let Some((ticket, error)) = line.queue.find_refused(check) {
             line.end(ticket, Err(error), stats, *now);
         }
-        self.note_change();
     }
 
     /// Ends every wait with `error`.
@@ -190,7 +194,7 @@ impl<S: Supply> Scheduler<S> {
     }
 
     /// If only a store can tell whether `cost` has to wait, how long its answer may usually take.
-    pub(super) fn answer_time(&self, cost: S::Cost) -> Option<Span> {
+    pub(crate) fn answer_time(&self, cost: S::Cost) -> Option<Span> {
         let is_behind_others = self.line.as_ref().is_some_and(|line| line.waiting() > 0);
         if is_behind_others { None } else { self.limit.answer_time(cost, self.now) }
     }

@@ -2,6 +2,7 @@
 //! compiler removes each branch that would use one.
 
 use std::convert::Infallible;
+use std::marker::PhantomData;
 
 use crate::algorithm::rule::Rule;
 use crate::notifier::Notifier;
@@ -14,10 +15,10 @@ use crate::{Clock, Cost, Stats};
 pub(crate) struct Placement(());
 
 #[derive(Clone, Debug)]
-pub struct Link(Infallible);
+pub struct Link<C>(Infallible, PhantomData<C>);
 
 #[derive(Clone, Debug)]
-pub struct Client(Infallible);
+pub struct Client<C>(Infallible, PhantomData<C>);
 
 #[allow(dead_code, reason = "only a store reads it")]
 pub(crate) enum KeyPart<'a> {
@@ -27,13 +28,13 @@ pub(crate) enum KeyPart<'a> {
 }
 
 impl Placement {
-    pub(crate) fn link(self, _: Options) -> Option<Link> {
+    pub(crate) fn link<C>(self, _: Options) -> Option<Link<C>> {
         None
     }
 }
 
-impl Link {
-    pub(crate) fn client(&self, _: KeyPart<'_>, _: &impl Rule, _: Issuer) -> Client {
+impl<C: Cost> Link<C> {
+    pub(crate) fn client(&self, _: KeyPart<'_>, _: &impl Rule, _: Issuer) -> Client<C> {
         match self.0 {}
     }
 
@@ -43,17 +44,17 @@ impl Link {
 
     pub(crate) fn send(&self, _: &Notifier, _: Instant) {}
 
-    pub(crate) fn stats<C: Cost>(&self) -> Stats<C> {
+    pub(crate) fn stats(&self) -> Stats<C> {
         match self.0 {}
     }
 }
 
-impl Client {
-    pub(crate) fn with<C: Cost, T>(&self, _: impl FnOnce(&mut dyn Schedule<C>) -> T) -> T {
+impl<C: Cost> Client<C> {
+    pub(crate) fn with<T>(&self, _: impl FnOnce(&mut dyn Schedule<C>) -> T) -> T {
         match self.0 {}
     }
 
-    pub(crate) fn look<C: Cost, T>(&self, _: impl FnOnce(&mut dyn Schedule<C>) -> T) -> T {
+    pub(crate) fn look<T>(&self, _: impl FnOnce(&mut dyn Schedule<C>) -> T) -> T {
         match self.0 {}
     }
 

@@ -45,6 +45,24 @@ impl<A: Algorithm> From<A> for Throttle<A> {
 }
 
 impl<A: Algorithm> ThrottleBuilder<A> {
+    /// Keeps the limit in `store`, where all processes that use this `name` share it. A name is any
+    /// bytes and needs no set-up. The limit then runs on the store's clock.
+    ///
+    /// Needs feature `redis` or `sqlite`.
+    #[cfg(feature = "_store")]
+    pub fn store(mut self, store: &impl crate::Store, name: impl AsRef<[u8]>) -> Self {
+        self.placement.set_store(store.owner(), name.as_ref());
+        self
+    }
+
+    /// Runs this limit, in this process alone, while the store is down. Without one, requests then
+    /// fail with [`Store`](crate::AcquireError::Store).
+    #[cfg(feature = "_store")]
+    pub fn fallback(mut self, algorithm: impl Algorithm<Cost = A::Cost>) -> Self {
+        self.placement.set_fallback(&algorithm.rule());
+        self
+    }
+
     /// Runs on this clock, such as a [`ManualClock`](crate::ManualClock), and not the system's.
     pub fn clock(mut self, clock: impl Into<Clock>) -> Self {
         self.clock = clock.into();

@@ -56,7 +56,7 @@ pub struct Throttle<A: Algorithm> {
     interruptions: AtomicU32,
     refusals: Tally,
     /// With a store, this takes the scheduler's place.
-    stored: Option<Box<(Link, Client)>>,
+    stored: Option<Box<(Link<A::Cost>, Client<A::Cost>)>>,
 }
 
 /// All that the lock guards.
@@ -108,11 +108,11 @@ impl<A: Algorithm> Handle for &Throttle<A> {
         &self.refusals
     }
 
-    fn link(&self) -> Option<&Link> {
+    fn link(&self) -> Option<&Link<A::Cost>> {
         self.stored.as_ref().map(|stored| &stored.0)
     }
 
-    fn client(self) -> Option<Client> {
+    fn client(self) -> Option<Client<A::Cost>> {
         self.stored.as_ref().map(|stored| stored.1.clone())
     }
 }
@@ -123,7 +123,7 @@ impl<A: Algorithm> Throttle<A> {
         rule: A::Rule,
         options: Options,
         clock: Clock,
-        link: Option<Link>,
+        link: Option<Link<A::Cost>>,
         key: KeyPart<'_>,
     ) -> Self {
         let issuer = Issuer::random();

@@ -42,11 +42,11 @@ pub trait Handle: Copy + Unpin + Sealed {
     fn refusals(&self) -> &Tally;
 
     #[doc(hidden)]
-    fn link(&self) -> Option<&Link>;
+    fn link(&self) -> Option<&Link<Self::Cost>>;
 
     /// The limit's client, if it is in a store. This adds no key.
     #[doc(hidden)]
-    fn client(self) -> Option<Client>;
+    fn client(self) -> Option<Client<Self::Cost>>;
 
     /// As [`with`], for what changes only when the limit is set. A key that is not held has to ask
     /// its store.

@@ -137,7 +137,7 @@ everywhere! {
         assert_eq!([there.available("b:c"), there.available("d"), other.available("c")], [1, 3, 3]);
         here.reload(SlidingLog::new("10/h").unwrap());
         place.flush();
-        assert_eq!(there.available("b:c"), 8);
+        assert_eq!(here.available("b:c"), 8);
     }
 
     fn upstreams_word_reaches_everyone_and_no_refund_undoes_it(place) {

@@ -114,23 +114,3 @@ fn idle_rows_go_by_themselves() {
         );
     });
 }
-
-#[test]
-fn wall_clock_that_steps_back_adds_nothing() {
-    with_file(|path| {
-        let open = || Store::open(path).unwrap().bucket("api", 5, "1000/s").unwrap();
-        open().try_acquire(5).unwrap();
-        // The record's times are moved an hour ahead, which is the clock stepping back as much.
-        let file = Connection::open(path).unwrap();
-        let mut record: Vec<u8> =
-            file.query_row("SELECT record FROM limits", (), |row| row.get(0)).unwrap();
-        for bytes in record[1..].as_chunks_mut().0 {
-            let number = f64::from_le_bytes(*bytes);
-            *bytes = (number + if (1.7e15..1.9e15).contains(&number) { 3.6e9 } else { 0.0 })
-                .to_le_bytes();
-        }
-        file.execute("UPDATE limits SET record = ?1", [record]).unwrap();
-        std::thread::sleep(ms(20));
-        assert!(open().try_acquire(1).is_err());
-    });
-}

@@ -12,8 +12,8 @@ fn unknown_format_or_algorithm_is_an_error_and_is_left_untouched() {
     let server = Redis::start();
     let store = connect(&server);
     let bucket = store.bucket("api", 5, "1/h").unwrap();
-    for value in [&format!("\x03{}", "0".repeat(300)), "\x01 too short", "\x02 too short", "hello"]
-    {
+    let later = format!("\x04{}", "0".repeat(300));
+    for value in [&later, "\x01 too short", "\x02 too short", "\x03 too short", "hello"] {
         server.say(&format!("SET penstock:api '{value}'"));
         bucket.pause_for(HOUR);
         assert_eq!(kind(bucket.try_acquire(1)), StoreErrorKind::Format);

@@ -1,0 +1,333 @@
+//! Who makes a store's round trips, and keeps its clients' timers.
+//!
+//! The requests of all limits travel together, and those that arise meanwhile go with the next
+//! batch. A thread that is about to wait for an answer sends the batch itself, which spares it two
+//! hand-overs. Everything else is done by the store's one thread.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::error::StoreError;
+use super::health::Health;
+use super::listing::{Page, Pages};
+use super::protocol::journal::{Answer, Errand};
+use crate::notifier::Notifier;
+use crate::sync::{self, Condvar, Mutex, MutexGuard};
+use crate::time::Instant;
+use crate::{Clock, StoreErrorKind};
+
+/// A round trip often ends sooner than a thread can be put to sleep and woken.
+const YIELDS_BEFORE_SLEEPING: u32 = 16;
+
+/// A store's way to its data.
+pub(crate) trait Backend: Send + Sync + 'static {
+    /// Makes the calls, and ends each within the timeout. It returns within a few milliseconds: it
+    /// leaves slow calls under way, and is then called again until they have ended.
+    fn exchange(&self, calls: Vec<Call>);
+
+    fn has_calls_under_way(&self) -> bool;
+
+    /// Whether [`exchange`](Self::exchange) may run on the calling thread.
+    fn can_run_here(&self) -> bool {
+        true
+    }
+
+    /// The value of one key, as a page of one or none.
+    fn read(&self, key: &[u8]) -> Result<Page, StoreError>;
+
+    /// All keys under `prefix`.
+    fn scan(self: Arc<Self>, prefix: &[u8]) -> Pages;
+
+    /// Where it is, for a message.
+    fn place(&self) -> String;
+}
+
+/// One limit, as the dispatcher sees it. No lock is held when these are called.
+pub(super) trait Caller: Send + Sync {
+    fn request(self: Arc<Self>) -> Option<Call>;
+    fn receive(self: Arc<Self>, answer: Result<Answer, StoreError>);
+    fn on_timer(self: Arc<Self>);
+
+    /// If the store is owed anything, has that sent and `notifier` told afterwards.
+    fn start_flush(self: Arc<Self>, notifier: &Arc<Notifier>) -> bool;
+
+    fn has_failed(self: Arc<Self>) -> bool;
+}
+
+/// A request on its way.
+pub(crate) struct Call {
+    pub(crate) key: Vec<u8>,
+    pub(crate) errand: Errand,
+    caller: Arc<dyn Caller>,
+}
+
+impl Call {
+    pub(super) fn new(key: Vec<u8>, errand: Errand, caller: Arc<dyn Caller>) -> Self {
+        Self { key, errand, caller }
+    }
+
+    pub(crate) fn finish(self, answer: Result<Answer, StoreError>) {
+        self.caller.receive(answer);
+    }
+}
+
+pub(super) struct Dispatcher {
+    pub(super) backend: Arc<dyn Backend>,
+    /// What is put before each name to make its key.
+    pub(super) prefix: Vec<u8>,
+    pub(super) timeout: Duration,
+    pub(super) clock: Clock,
+    pub(super) health: Health,
+    /// A child that was forked has no thread, and shares its parent's connection.
+    process: u32,
+    /// A client's lock may be held when this is taken, but never the reverse.
+    state: Mutex<State>,
+    has_work: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// Those who have a request to send.
+    ready: Vec<Arc<dyn Caller>>,
+    /// By their time, and then by their address.
+    timers: BTreeMap<(Instant, usize), Arc<dyn Caller>>,
+    is_sending: bool,
+    /// How many callers are ready to send the next batch.
+    senders: usize,
+    is_stopped: bool,
+    /// When the store's thread will wake by itself, while it sleeps.
+    alarm: Option<Instant>,
+}
+
+impl Dispatcher {
+    pub(super) fn check_process(&self) -> Result<(), StoreError> {
+        let cause = "it was opened before a fork; open it again in the child";
+        match std::process::id() == self.process {
+            true => Ok(()),
+            false => Err(StoreError::new(StoreErrorKind::Setup, self.backend.place(), cause)),
+        }
+    }
+
+    /// Adds a client to the next batch. The store's thread sends that, unless `is_sent_by_caller`.
+    pub(super) fn add_ready(
+        &self,
+        caller: Arc<dyn Caller>,
+        is_sent_by_caller: bool,
+    ) -> Result<(), StoreError> {
+        self.check_process()?;
+        let mut state = self.state.lock();
+        if !state.is_stopped {
+            state.ready.push(caller);
+        }
+        if !is_sent_by_caller {
+            self.hand_over(state);
+        }
+        Ok(())
+    }
+
+    /// Moves a client's timer. One at `NEVER` is no timer.
+    pub(super) fn move_timer(&self, caller: Arc<dyn Caller>, from: Instant, to: Instant) {
+        if self.check_process().is_err() {
+            return;
+        }
+        let address = Arc::as_ptr(&caller).addr();
+        let mut state = self.state.lock();
+        state.timers.remove(&(from, address));
+        if to < Instant::NEVER && !state.is_stopped {
+            state.timers.insert((to, address), caller);
+        }
+        if state.alarm.take_if(|alarm| to < *alarm).is_some() {
+            self.has_work.notify_one();
+        }
+    }
+
+    /// For a thread that waits until `alarm` for an answer, of which `notifier` is told. It sends the
+    /// next batch itself if nobody else is sending.
+    pub(super) fn send(&self, notifier: &Notifier, alarm: Instant) {
+        if notifier.is_notified() && self.check_process().is_err() {
+            return;
+        }
+        let can_send = self.backend.can_run_here();
+        let mut state = self.state.lock();
+        state.senders += 1;
+        for _ in 0..if can_send { YIELDS_BEFORE_SLEEPING } else { 0 } {
+            let is_idle = state.ready.is_empty() && !state.is_sending;
+            if is_idle || notifier.is_notified() || self.clock.now() >= alarm {
+                break;
+            } else if state.is_sending {
+                MutexGuard::unlocked(&mut state, std::thread::yield_now);
+            } else {
+                self.send_batch(&mut state);
+            }
+        }
+        state.senders -= 1;
+        self.hand_over(state);
+    }
+
+    /// Wakes the store's thread if there is work that nobody else will do.
+    fn hand_over(&self, mut state: MutexGuard<'_, State>) {
+        if self.needs_own_thread(&state) && state.alarm.take().is_some() {
+            drop(state);
+            self.has_work.notify_one();
+        }
+    }
+
+    fn needs_own_thread(&self, state: &State) -> bool {
+        let has_calls = || !state.ready.is_empty() || self.backend.has_calls_under_way();
+        !state.is_sending && state.senders == 0 && has_calls()
+    }
+
+    fn send_batch(&self, state: &mut MutexGuard<'_, State>) {
+        state.is_sending = true;
+        if state.senders > 1 {
+            // Those who were just answered are probably about to ask again.
+            MutexGuard::unlocked(state, std::thread::yield_now);
+        }
+        let callers = std::mem::take(&mut state.ready);
+        let exchange =
+            || self.backend.exchange(callers.into_iter().filter_map(Caller::request).collect());
+        MutexGuard::unlocked(state, exchange);
+        state.is_sending = false;
+    }
+
+    /// Runs the timers that are due and sends a batch. Says whether there was anything to do.
+    fn work(&self, state: &mut MutexGuard<'_, State>) -> bool {
+        let due = state.timers.range(..=(self.clock.now(), usize::MAX));
+        let due: Vec<_> = due.map(|(_, caller)| Arc::clone(caller)).collect();
+        let has_timers = !due.is_empty();
+        if has_timers {
+            MutexGuard::unlocked(state, || due.into_iter().for_each(Caller::on_timer));
+        }
+        let has_calls = self.needs_own_thread(state);
+        if has_calls {
+            self.send_batch(state);
+        }
+        has_timers || has_calls
+    }
+
+    fn run(&self) {
+        let mut state = self.state.lock();
+        while !state.is_stopped {
+            if !self.work(&mut state) {
+                let alarm = state.next_timer();
+                state.alarm = Some(alarm);
+                state = sync::wait(&self.has_work, state, self.clock.span_until(alarm));
+                state.alarm = None;
+            }
+        }
+    }
+
+    /// Does all that the store's thread would do now, and says when there is more.
+    #[cfg(test)]
+    pub(super) fn work_here(&self) -> Instant {
+        let mut state = self.state.lock();
+        while self.work(&mut state) {}
+        state.next_timer()
+    }
+
+    fn flush(&self) -> Result<(), StoreError> {
+        self.check_process()?;
+        let deadline = self.clock.now() + self.timeout.into();
+        let callers: Vec<_> = self.state.lock().timers.values().cloned().collect();
+        // An answer that was under way may bring turns, which have to go back too.
+        for _ in 0..2 {
+            let start = |caller: &Arc<dyn Caller>| {
+                let notifier = Arc::default();
+                Arc::clone(caller).start_flush(&notifier).then(|| (Arc::clone(caller), notifier))
+            };
+            let mut has_failed = false;
+            for (caller, notifier) in callers.iter().filter_map(start).collect::<Vec<_>>() {
+                self.send(&notifier, deadline);
+                while !notifier.is_notified() && self.clock.now() < deadline {
+                    notifier.wait(self.clock.span_until(deadline));
+                }
+                if !notifier.is_notified() {
+                    return Err(StoreError::late(self.timeout));
+                }
+                has_failed |= caller.has_failed();
+            }
+            if has_failed {
+                return Err(self
+                    .health
+                    .last_error()
+                    .unwrap_or_else(|| StoreError::late(self.timeout)));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    fn next_timer(&self) -> Instant {
+        self.timers.first_key_value().map_or(Instant::NEVER, |(key, _)| key.0)
+    }
+}
+
+impl fmt::Debug for Dispatcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Dispatcher").field("timeout", &self.timeout).finish_non_exhaustive()
+    }
+}
+
+/// What a store's handles and limiters share. Dropping it flushes, and stops the store's thread.
+#[derive(Debug)]
+pub(crate) struct Owner {
+    pub(super) dispatcher: Arc<Dispatcher>,
+}
+
+impl Owner {
+    pub(super) fn new(
+        backend: impl Backend,
+        prefix: Vec<u8>,
+        timeout: Duration,
+        clock: Clock,
+    ) -> Self {
+        let dispatcher = Dispatcher {
+            backend: Arc::new(backend),
+            prefix,
+            timeout,
+            clock,
+            health: Health::default(),
+            process: std::process::id(),
+            state: Mutex::default(),
+            has_work: Condvar::new(),
+        };
+        Self { dispatcher: Arc::new(dispatcher) }
+    }
+
+    pub(crate) fn start(
+        backend: impl Backend,
+        prefix: Vec<u8>,
+        timeout: Duration,
+    ) -> Result<Arc<Self>, StoreError> {
+        let owner = Self::new(backend, prefix, timeout, Clock::default());
+        let dispatcher = Arc::clone(&owner.dispatcher);
+        let thread = std::thread::Builder::new().name("penstock-store".into());
+        let started = thread.spawn(move || dispatcher.run());
+        started.map_err(|error| StoreError::new(StoreErrorKind::Setup, "its own thread", error))?;
+        Ok(Arc::new(owner))
+    }
+
+    pub(crate) fn flush(&self) -> Result<(), StoreError> {
+        self.dispatcher.flush()
+    }
+
+    pub(crate) fn last_error(&self) -> Option<StoreError> {
+        self.dispatcher.health.last_error()
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if self.dispatcher.check_process().is_err() {
+            return;
+        }
+        // There is nobody left to tell of a failure.
+        _ = self.flush();
+        let stopped = State { is_stopped: true, ..State::default() };
+        let _clients = std::mem::replace(&mut *self.dispatcher.state.lock(), stopped);
+        self.dispatcher.has_work.notify_one();
+    }
+}
