@@ -19,8 +19,6 @@
 //! # Ok(()) }
 //! ```
 
-#[cfg(feature = "http")]
-mod admission;
 mod deferred;
 #[cfg(feature = "http")]
 mod reject;

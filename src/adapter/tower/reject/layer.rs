@@ -13,7 +13,7 @@ use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::admission::{Asking, Limits, Target};
+use super::target::{Asking, Limits, Target};
 use crate::algorithm::{Algorithm, Bucket};
 use crate::permit::Outcome;
 use crate::{AcquireError, Keyed, Throttle};

@@ -1,0 +1,6 @@
+//! Refusing requests on a server.
+
+mod layer;
+mod target;
+
+pub use self::layer::{Reject, RejectFuture, RejectLayer};
