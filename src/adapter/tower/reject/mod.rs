@@ -1,6 +1,11 @@
 //! Refusing requests on a server.
 
+mod future;
 mod layer;
+mod refusal;
+mod service;
 mod target;
 
-pub use self::layer::{Reject, RejectFuture, RejectLayer};
+pub use self::future::RejectFuture;
+pub use self::layer::RejectLayer;
+pub use self::service::Reject;
