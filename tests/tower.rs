@@ -1,4 +1,4 @@
-//! The tower layer.
+//! The tower layer that makes calls wait.
 
 #![cfg(feature = "tower")]
 
@@ -85,42 +85,4 @@ fn shed_requests_do_not_pass_at_once_later() {
     assert!(shed.iter_mut().all(|service| poll_ready(service).is_pending()));
     clock.advance(secs(1_000));
     assert_eq!(shed.iter_mut().map(poll_ready).filter(Poll::is_ready).count(), 1);
-}
-
-#[cfg(feature = "http")]
-#[tokio::test]
-async fn server_refuses_at_once_and_one_layers_refusal_is_free_in_the_other() {
-    use axum::{Router, body::Body, http::Request, http::request::Parts, routing::get};
-    use penstock::tower::RejectLayer;
-    use penstock::{Keyed, algorithm::Bucket};
-    use tower::ServiceExt;
-
-    let (global, clock) = full(3, "1/2500ms");
-    let tenants =
-        Arc::new(Keyed::builder(Bucket::new(2, "1/min").unwrap()).max_keys(2).clock(clock).build());
-    let key = |request: &Parts| Some(request.uri.query()?.to_owned());
-    let app = Router::new()
-        .route("/", get(async || "hello"))
-        .layer(RejectLayer::new(Arc::clone(&global)));
-    let app = app.layer(RejectLayer::per_key(Arc::clone(&tenants), key));
-    let mut answers = Vec::new();
-    for uri in ["/?a", "/?a", "/?a", "/?b", "/", "/?c", "/"] {
-        let response =
-            app.clone().oneshot(Request::get(uri).body(Body::empty()).unwrap()).await.unwrap();
-        let header =
-            |name| response.headers().get(name).map_or("", |value| value.to_str().unwrap());
-        answers.push(
-            format!(
-                "{} {} {}",
-                response.status().as_u16(),
-                header("retry-after"),
-                header("ratelimit")
-            )
-            .trim()
-            .to_owned(),
-        );
-    }
-    let (own, shared) = (r#"429 60 "default";r=0;t=60"#, r#"429 3 "default";r=0;t=3"#);
-    assert_eq!(answers, ["200", "200", own, "200", shared, "503", shared]);
-    assert_eq!((tenants.available("b"), tenants.stats().used), (1, 3));
 }

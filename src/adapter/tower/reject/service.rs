@@ -41,7 +41,11 @@ where
         let (request, outcome) = (Request::from_parts(parts, body), target.try_take());
         let (called, asking) = match outcome {
             Some(Ok(_)) => (Some(self.inner.call(request)), None),
-            Some(Err(_)) => (None, None),
+            Some(Err(_)) => {
+                // A clone has nothing reserved.
+                self.inner = self.inner.clone();
+                (None, None)
+            }
             None => {
                 // The future takes the service that is ready, and leaves a clone.
                 let clone = self.inner.clone();
