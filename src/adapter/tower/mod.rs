@@ -26,5 +26,5 @@ mod throttle;
 
 pub use self::deferred::ResponseFuture;
 #[cfg(feature = "http")]
-pub use self::reject::{Reject, RejectFuture, RejectLayer};
+pub use self::reject::{OnRefusal, Refusal, Reject, RejectFuture, RejectLayer};
 pub use self::throttle::{ThrottleLayer, Throttled};

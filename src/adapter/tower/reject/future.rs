@@ -3,16 +3,18 @@
 use std::fmt;
 use std::hash::Hash;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
-use ::http::Response;
+use ::http::request::Parts;
+use ::http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::refusal::{Rejected, rejection};
+use super::charge::Charge;
+use super::refusal::Responder;
 use super::target::{Asking, Target};
 use crate::algorithm::Algorithm;
-use crate::permit::Outcome;
+use crate::{AcquireError, Permit};
 
 pin_project! {
     /// The response of a [`Reject`](super::Reject) service.
@@ -21,47 +23,137 @@ pin_project! {
         S: Service<R>,
         A: Algorithm,
     {
-        pub(super) target: Target<K, A>,
-        pub(super) asking: Option<Box<(Asking<A::Cost>, S, R)>>,
-        pub(super) outcome: Option<Outcome<A::Cost>>,
         #[pin]
-        pub(super) called: Option<S::Future>,
+        state: State<S, R, K, A>,
     }
 }
 
-impl<S, R, K, A, Out> Future for RejectFuture<S, R, K, A>
+pin_project! {
+    #[project = Projected]
+    enum State<S, R, K, A>
+    where
+        S: Service<R>,
+        A: Algorithm,
+    {
+        Deciding { held: Option<Box<Held<S, R, K, A>>> },
+        // An exempt request has no charge.
+        Called { #[pin] future: S::Future, charge: Option<Charge<K, A>> },
+        Refused { response: Option<S::Response> },
+    }
+}
+
+/// A request that is not decided yet, and the service that is ready for it.
+struct Held<S: Service<R>, R, K, A: Algorithm> {
+    asking: Asking<A::Cost>,
+    target: Target<K, A>,
+    responder: Responder<A::Cost, S::Response>,
+    service: S,
+    request: R,
+}
+
+impl<S, K, A, In, Out> RejectFuture<S, Request<In>, K, A>
 where
-    S: Service<R, Response = Response<Out>>,
+    S: Service<Request<In>, Response = Response<Out>>,
     K: Clone + Hash + Eq + Send + Sync + 'static,
     A: Algorithm,
-    Out: Default,
+{
+    pub(super) fn exempt(service: &mut S, request: Request<In>) -> Self {
+        Self { state: State::Called { future: service.call(request), charge: None } }
+    }
+
+    #[inline(always)]
+    pub(super) fn admitted(
+        service: &mut S,
+        request: Request<In>,
+        target: Target<K, A>,
+        permit: Option<Permit<A::Cost>>,
+    ) -> Self {
+        let charge = Charge::new(target, permit);
+        let future = service.call(request);
+        Self { state: State::Called { future, charge: Some(charge) } }
+    }
+
+    /// The limit has said no, which `responder` may overrule.
+    pub(super) fn over_limit(
+        service: &mut S,
+        (parts, body): (Parts, In),
+        target: Target<K, A>,
+        error: AcquireError,
+        responder: &Responder<A::Cost, Response<Out>>,
+    ) -> Self {
+        match responder.respond(&target, &parts, error) {
+            None => Self::admitted(service, Request::from_parts(parts, body), target, None),
+            response => Self { state: State::Refused { response } },
+        }
+    }
+
+    pub(super) fn deciding(
+        service: S,
+        request: Request<In>,
+        target: Target<K, A>,
+        cost: A::Cost,
+        responder: Responder<A::Cost, Response<Out>>,
+    ) -> Self {
+        let held = Held { asking: target.ask_store(cost), target, responder, service, request };
+        Self { state: State::Deciding { held: Some(Box::new(held)) } }
+    }
+
+    pub(super) fn is_refused(&self) -> bool {
+        matches!(self.state, State::Refused { .. })
+    }
+
+    #[cold]
+    fn poll_decision(
+        slot: &mut Option<Box<Held<S, Request<In>, K, A>>>,
+        cx: &mut Context<'_>,
+    ) -> Option<Self> {
+        let held = slot.as_mut().expect("a request is held until it is decided");
+        let Poll::Ready(outcome) = held.asking.as_mut().poll(cx) else {
+            return None;
+        };
+        let Held { target, responder, mut service, request, .. } = *slot.take()?;
+        Some(match outcome {
+            Ok(permit) => Self::admitted(&mut service, request, target, Some(permit)),
+            Err(error) => {
+                Self::over_limit(&mut service, request.into_parts(), target, error, &responder)
+            }
+        })
+    }
+}
+
+impl<S, K, A, In, Out> Future for RejectFuture<S, Request<In>, K, A>
+where
+    S: Service<Request<In>, Response = Response<Out>>,
+    K: Clone + Hash + Eq + Send + Sync + 'static,
+    A: Algorithm,
 {
     type Output = Result<Response<Out>, S::Error>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        if let Some(asking) = this.asking {
-            let outcome = this.outcome.insert(ready!(asking.0.as_mut().poll(cx)));
-            let asked = this.asking.take().filter(|_| outcome.is_ok()).map(|asked| *asked);
-            this.called.set(asked.map(|(_, mut service, request)| service.call(request)));
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if let Projected::Deciding { held } = self.as_mut().project().state.project() {
+            let Some(decided) = Self::poll_decision(held, cx) else { return Poll::Pending };
+            self.set(decided);
         }
-        if let Some(Err(error)) = this.outcome {
-            return Poll::Ready(Ok(rejection(error)));
+        match self.project().state.project() {
+            Projected::Called { future, charge: Some(charge) } => match future.poll(cx) {
+                Poll::Ready(Ok(response)) if charge.concerns(&response) => {
+                    Poll::Ready(Ok(charge.finish(response)))
+                }
+                ready => ready,
+            },
+            Projected::Called { future, charge: None } => future.poll(cx),
+            Projected::Refused { response } => {
+                Poll::Ready(Ok(response.take().expect("a future is not polled once it is ready")))
+            }
+            Projected::Deciding { .. } => unreachable!("it was just decided"),
         }
-        let poll = this.called.as_pin_mut().expect("it is called once admitted").poll(cx);
-        if let Poll::Ready(Ok(response)) = &poll
-            && response.extensions().get::<Rejected>().is_some()
-            && let Some(Ok(permit)) = this.outcome.take()
-        {
-            this.target.refund(permit);
-        }
-        poll
     }
 }
 
 impl<S: Service<R>, R, K, A: Algorithm> fmt::Debug for RejectFuture<S, R, K, A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RejectFuture").field("called", &self.called.is_some()).finish()
+        let called = matches!(self.state, State::Called { .. });
+        f.debug_struct("RejectFuture").field("called", &called).finish()
     }
 }

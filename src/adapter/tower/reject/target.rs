@@ -1,4 +1,4 @@
-//! Asking a throttle or a keyed limiter for one request's token, without blocking.
+//! The way from a request to its limit. Nothing here blocks.
 
 use std::hash::Hash;
 use std::pin::Pin;
@@ -6,30 +6,25 @@ use std::sync::Arc;
 
 use ::http::request::Parts;
 
+use super::policy::{Limits, Policy};
 use crate::algorithm::Algorithm;
 use crate::cost::Tokens;
 use crate::permit::Outcome;
 use crate::wait::handle;
-use crate::{Key, Keyed, Permit, Request, Throttle};
+use crate::{AcquireError, Key, Permit, Request, Status};
 
 pub(super) type Asking<C> = Pin<Box<dyn Future<Output = Outcome<C>> + Send>>;
-type KeyOf<K> = Box<dyn Fn(&Parts) -> Option<K> + Send + Sync>;
-
-pub(super) enum Limits<K, A: Algorithm> {
-    All(Arc<Throttle<A>>),
-    PerKey(Arc<Keyed<K, A>>, KeyOf<K>),
-}
 
 /// The limit that one request falls under.
 pub(super) struct Target<K, A: Algorithm> {
-    limits: Arc<Limits<K, A>>,
+    pub(super) policy: Arc<Policy<K, A>>,
     key: Option<K>,
 }
 
 /// Evaluates `$call` with `$handle` as the way to a target's limit.
 macro_rules! with_handle {
     ($target:expr, $handle:ident => $call:expr) => {
-        match (&*$target.limits, &$target.key) {
+        match (&$target.policy.limits, &$target.key) {
             (Limits::All(throttle), _) => {
                 let $handle = &**throttle;
                 $call
@@ -48,27 +43,45 @@ macro_rules! with_handle {
 
 impl<K: Clone + Hash + Eq + Send + Sync + 'static, A: Algorithm> Target<K, A> {
     #[inline]
-    pub(super) fn of(limits: &Arc<Limits<K, A>>, request: &Parts) -> Self {
-        let key = if let Limits::PerKey(_, key_of) = &**limits { key_of(request) } else { None };
-        Self { limits: Arc::clone(limits), key }
+    pub(super) fn of(policy: &Arc<Policy<K, A>>, request: &Parts) -> Self {
+        let key = match &policy.limits {
+            Limits::All(_) => None,
+            Limits::PerKey(_, key_of) => key_of(request),
+        };
+        Self { policy: Arc::clone(policy), key }
     }
 
-    /// It gives `None` if a store has to be asked.
+    /// It gives `None` if a store has to be asked. A refusal is not yet [counted](Self::count).
     #[inline]
-    pub(super) fn try_take(&self) -> Option<Outcome<A::Cost>> {
-        let cost = Tokens::from_fn(|_| 1);
-        with_handle!(self, it => handle::try_quickly(it, cost).or_else(|| handle::try_slowly(it, cost)).map(|outcome| handle::counted(it, outcome)))
+    pub(super) fn try_take(&self, cost: A::Cost) -> Option<Outcome<A::Cost>> {
+        with_handle!(self, it => match handle::try_quickly(it, cost) {
+            None => handle::aside(|| handle::try_slowly(it, cost)),
+            outcome => outcome,
+        })
     }
 
-    pub(super) fn ask_store(&self) -> Asking<A::Cost> {
-        let (target, cost) = (
-            Self { limits: Arc::clone(&self.limits), key: self.key.clone() },
-            Tokens::from_fn(|_| 1),
-        );
-        Box::pin(async move { with_handle!(target, it => Request::try_only(it, cost).await) })
+    /// Adds a refusal to `stats()`.
+    pub(super) fn count(&self, error: AcquireError) {
+        _ = with_handle!(self, it => handle::counted(it, Err(error)));
+    }
+
+    /// A refusal that this gives is counted already.
+    pub(super) fn ask_store(&self, cost: A::Cost) -> Asking<A::Cost> {
+        let target = Self { policy: Arc::clone(&self.policy), key: self.key.clone() };
+        let asking = async move { with_handle!(target, it => Request::try_only(it, cost).await) };
+        Box::pin(asking)
+    }
+
+    pub(super) fn settle(&self, permit: Permit<A::Cost>, actual: A::Cost) {
+        with_handle!(self, it => handle::settle(it, permit, actual));
     }
 
     pub(super) fn refund(&self, permit: Permit<A::Cost>) {
-        with_handle!(self, it => handle::settle(it, permit, Tokens::zero()));
+        self.settle(permit, Tokens::zero());
+    }
+
+    /// The status as this process last saw it, which takes no round trip.
+    pub(super) fn status(&self) -> Option<Status<A::Cost>> {
+        with_handle!(self, it => handle::recall(it, |limit| limit.status().ok()))
     }
 }
