@@ -285,3 +285,17 @@ fn admitted_request_allocates_nothing() {
     call();
     assert_eq!(allocation_counter::measure(|| (0..100).for_each(|_| call())).count_total, 0);
 }
+
+#[test]
+fn inner_refusal_is_free_before_its_response_is_polled() {
+    let (global, _) = full(10, "1/h");
+    let per_key = RejectLayer::per_key(keyed(Bucket::new(2, "1/h").unwrap()), query);
+    let mut service = RejectLayer::new(Arc::clone(&global)).layer(per_key.layer(hello()));
+    let mut call = |uri| {
+        assert!(is_ready(&mut service));
+        service.call(request(uri))
+    };
+    let _never_polled: Vec<_> = (0..100).map(|_| call("/?loud")).collect();
+    assert_eq!(block_on(call("/?quiet")).unwrap().status(), 200);
+    assert_eq!(global.available(), 7);
+}

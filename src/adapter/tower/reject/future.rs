@@ -11,8 +11,11 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::charge::Charge;
+use super::decision::Decision;
+use super::line::Place;
 use super::refusal::Responder;
-use super::target::{Asking, Target};
+use super::signal::{self, Listener};
+use super::target::Target;
 use crate::algorithm::Algorithm;
 use crate::{AcquireError, Permit};
 
@@ -44,7 +47,7 @@ pin_project! {
 
 /// A request that is not decided yet, and the service that is ready for it.
 struct Held<S: Service<R>, R, K, A: Algorithm> {
-    asking: Asking<A::Cost>,
+    decision: Decision<A::Cost>,
     target: Target<K, A>,
     responder: Responder<A::Cost, S::Response>,
     service: S,
@@ -67,9 +70,12 @@ where
         request: Request<In>,
         target: Target<K, A>,
         permit: Option<Permit<A::Cost>>,
+        place: Option<Place>,
     ) -> Self {
-        let charge = Charge::new(target, permit);
+        let mut charge = Charge::new(target, permit);
+        let listener = Listener::start();
         let future = service.call(request);
+        charge.after_call(listener, place);
         Self { state: State::Called { future, charge: Some(charge) } }
     }
 
@@ -82,7 +88,7 @@ where
         responder: &Responder<A::Cost, Response<Out>>,
     ) -> Self {
         match responder.respond(&target, &parts, error) {
-            None => Self::admitted(service, Request::from_parts(parts, body), target, None),
+            None => Self::admitted(service, Request::from_parts(parts, body), target, None, None),
             response => Self { state: State::Refused { response } },
         }
     }
@@ -94,7 +100,8 @@ where
         cost: A::Cost,
         responder: Responder<A::Cost, Response<Out>>,
     ) -> Self {
-        let held = Held { asking: target.ask_store(cost), target, responder, service, request };
+        signal::undecided();
+        let held = Held { decision: Decision::new(cost), target, responder, service, request };
         Self { state: State::Deciding { held: Some(Box::new(held)) } }
     }
 
@@ -108,13 +115,16 @@ where
         cx: &mut Context<'_>,
     ) -> Option<Self> {
         let held = slot.as_mut().expect("a request is held until it is decided");
-        let Poll::Ready(outcome) = held.asking.as_mut().poll(cx) else {
+        let Poll::Ready(outcome) = held.decision.poll(cx, &held.target) else {
+            signal::undecided();
             return None;
         };
-        let Held { target, responder, mut service, request, .. } = *slot.take()?;
+        let Held { decision, target, responder, mut service, request } = *slot.take()?;
+        let place = decision.into_place();
         Some(match outcome {
-            Ok(permit) => Self::admitted(&mut service, request, target, Some(permit)),
+            Ok(permit) => Self::admitted(&mut service, request, target, Some(permit), place),
             Err(error) => {
+                drop(place);
                 Self::over_limit(&mut service, request.into_parts(), target, error, &responder)
             }
         })
@@ -136,12 +146,20 @@ where
             self.set(decided);
         }
         match self.project().state.project() {
-            Projected::Called { future, charge: Some(charge) } => match future.poll(cx) {
-                Poll::Ready(Ok(response)) if charge.concerns(&response) => {
-                    Poll::Ready(Ok(charge.finish(response)))
+            Projected::Called { future, charge: Some(charge) } => {
+                let doubt = charge.before_poll();
+                let listener = Listener::start();
+                match future.poll(cx) {
+                    Poll::Ready(Ok(response)) if charge.concerns(&response) => {
+                        Poll::Ready(Ok(charge.finish(response, doubt)))
+                    }
+                    Poll::Pending => {
+                        charge.after_poll(listener, doubt);
+                        Poll::Pending
+                    }
+                    ready => ready,
                 }
-                ready => ready,
-            },
+            }
             Projected::Called { future, charge: None } => future.poll(cx),
             Projected::Refused { response } => {
                 Poll::Ready(Ok(response.take().expect("a future is not polled once it is ready")))

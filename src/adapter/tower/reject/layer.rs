@@ -18,7 +18,9 @@ use crate::{Keyed, Throttle};
 /// By default each request costs one token, of each limit if there are several, and a refusal is
 /// answered with [`Refusal::response`]. It never waits for tokens, and never blocks the runtime.
 ///
-/// Layers stack in any order. A request that one refuses costs nothing in the others.
+/// Layers stack in any order. A request that one refuses costs nothing in the others. While a layer
+/// further in is still asking its store, this one holds back its own refusals, for five seconds at
+/// most, since those tokens may come back.
 ///
 /// `R` is `()`, or an [`OnRefusal`] after [`on_refusal`](Self::on_refusal).
 ///

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ::http::request::Parts;
 use ::http::response;
 
+use super::line::Lines;
 use crate::algorithm::Algorithm;
 use crate::cost::Tokens;
 use crate::{Keyed, Throttle};
@@ -21,14 +22,26 @@ pub(super) enum Limits<K, A: Algorithm> {
 /// All that a layer's services share, but for `on_refusal`, whose type depends on the body's.
 pub(super) struct Policy<K, A: Algorithm> {
     pub(super) limits: Limits<K, A>,
+    pub(super) lines: Arc<Lines>,
     pub(super) cost: Option<CostOf<A::Cost>>,
     pub(super) settle: Option<ActualCostOf<A::Cost>>,
     pub(super) has_headers: bool,
+    /// Whether each answer comes late, as a store's does.
+    #[cfg(test)]
+    pub(super) is_far: bool,
 }
 
 impl<K, A: Algorithm> Policy<K, A> {
     pub(super) fn new(limits: Limits<K, A>) -> Self {
-        Self { limits, cost: None, settle: None, has_headers: false }
+        Self {
+            limits,
+            lines: Arc::default(),
+            cost: None,
+            settle: None,
+            has_headers: false,
+            #[cfg(test)]
+            is_far: false,
+        }
     }
 
     #[inline]
@@ -43,6 +56,12 @@ impl<K, A: Algorithm> Clone for Policy<K, A> {
             Limits::All(throttle) => Limits::All(Arc::clone(throttle)),
             Limits::PerKey(keyed, key_of) => Limits::PerKey(Arc::clone(keyed), Arc::clone(key_of)),
         };
-        Self { limits, cost: self.cost.clone(), settle: self.settle.clone(), ..*self }
+        Self {
+            limits,
+            lines: Arc::clone(&self.lines),
+            cost: self.cost.clone(),
+            settle: self.settle.clone(),
+            ..*self
+        }
     }
 }

@@ -9,6 +9,7 @@ use ::http::request::Parts;
 use ::http::{Response, StatusCode};
 
 use super::headers::{self, Quota};
+use super::signal;
 use super::target::Target;
 use crate::algorithm::Algorithm;
 use crate::{AcquireError, Cost, Status};
@@ -116,6 +117,7 @@ impl<C: Cost, B> Responder<C, Response<B>> {
             }
         }
         response.extensions_mut().insert(Refused);
+        signal::refused();
         Some(response)
     }
 }

@@ -41,10 +41,11 @@ impl<S: Clone, K: Clone + Hash + Eq + Send + Sync + 'static, A: Algorithm, R> Re
             return RejectFuture::exempt(&mut self.inner, Request::from_parts(parts, body));
         }
         let target = Target::of(&self.layer.policy, &parts);
-        match target.try_take(cost) {
+        let outcome = if target.has_line() { None } else { target.try_take(cost) };
+        match outcome {
             Some(Ok(permit)) => {
                 let request = Request::from_parts(parts, body);
-                RejectFuture::admitted(&mut self.inner, request, target, Some(permit))
+                RejectFuture::admitted(&mut self.inner, request, target, Some(permit), None)
             }
             Some(Err(error)) => {
                 self.refuse((parts, body), target, error, &responder(&self.layer.on_refusal))

@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use ::http::request::Parts;
 
+use super::line::LineId;
 use super::policy::{Limits, Policy};
 use crate::algorithm::Algorithm;
 use crate::cost::Tokens;
 use crate::permit::Outcome;
-use crate::wait::handle;
-use crate::{AcquireError, Key, Permit, Request, Status};
+use crate::wait::handle::{self, Handle};
+use crate::{AcquireError, Clock, Key, Permit, Request, Status};
 
 pub(super) type Asking<C> = Pin<Box<dyn Future<Output = Outcome<C>> + Send>>;
 
@@ -51,9 +52,23 @@ impl<K: Clone + Hash + Eq + Send + Sync + 'static, A: Algorithm> Target<K, A> {
         Self { policy: Arc::clone(policy), key }
     }
 
+    pub(super) fn line(&self) -> LineId {
+        self.policy.lines.id_of(&self.key)
+    }
+
+    /// Whether other requests for this limit are undecided.
+    #[inline]
+    pub(super) fn has_line(&self) -> bool {
+        !self.policy.lines.is_empty() && self.policy.lines.contains(self.line())
+    }
+
     /// It gives `None` if a store has to be asked. A refusal is not yet [counted](Self::count).
     #[inline]
     pub(super) fn try_take(&self, cost: A::Cost) -> Option<Outcome<A::Cost>> {
+        #[cfg(test)]
+        if self.policy.is_far {
+            return None;
+        }
         with_handle!(self, it => match handle::try_quickly(it, cost) {
             None => handle::aside(|| handle::try_slowly(it, cost)),
             outcome => outcome,
@@ -69,6 +84,8 @@ impl<K: Clone + Hash + Eq + Send + Sync + 'static, A: Algorithm> Target<K, A> {
     pub(super) fn ask_store(&self, cost: A::Cost) -> Asking<A::Cost> {
         let target = Self { policy: Arc::clone(&self.policy), key: self.key.clone() };
         let asking = async move { with_handle!(target, it => Request::try_only(it, cost).await) };
+        #[cfg(test)]
+        let asking = super::tests::over_a_network(asking);
         Box::pin(asking)
     }
 
@@ -83,5 +100,9 @@ impl<K: Clone + Hash + Eq + Send + Sync + 'static, A: Algorithm> Target<K, A> {
     /// The status as this process last saw it, which takes no round trip.
     pub(super) fn status(&self) -> Option<Status<A::Cost>> {
         with_handle!(self, it => handle::recall(it, |limit| limit.status().ok()))
+    }
+
+    pub(super) fn clock(&self) -> Clock {
+        with_handle!(self, it => it.clock().clone())
     }
 }
