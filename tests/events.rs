@@ -112,6 +112,15 @@ fn resume_and_reset_end_a_pause() {
 }
 
 #[test]
+fn second_pause_is_told_though_nobody_called_since_the_first() {
+    let (bucket, clock) = full(5, "1/s");
+    assert_eq!(told(|| bucket.pause_for(secs(30))).len(), 1);
+    clock.advance(secs(3_600));
+    let events = told(|| bucket.pause_for(secs(10)));
+    assert_eq!(events, ["INFO the pause is over", "INFO paused, pause=10s"]);
+}
+
+#[test]
 fn answers_that_each_renew_one_pause_are_told_once() {
     let clock = ManualClock::new();
     let builder = TokenBucket::builder(Bucket::new(50, "1/s").unwrap()).learn_pace(false);

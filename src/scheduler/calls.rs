@@ -118,6 +118,8 @@ impl<S: Supply> Schedule<S::Cost> for Scheduler<S> {
     }
 
     fn control(&mut self, control: &Control<S::Cost>) {
+        // A pause that has ended unseen must not pass for the one that may begin here.
+        self.trace();
         if control.interrupts() {
             self.spendable_from = self.now + Span(1);
         }
