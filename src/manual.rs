@@ -16,6 +16,8 @@ pages! {
     design: "../docs/design.md",
     keys: "../docs/keys.md",
     performance: "../docs/performance.md",
+    #[cfg(all(feature = "http", feature = "tower"))]
+    servers: "../docs/servers.md",
     #[cfg(all(feature = "redis", feature = "sqlite"))]
     stores: "../docs/stores.md",
     #[cfg(feature = "tokio")]
