@@ -38,12 +38,15 @@ pin_project! {
         S: Service<R>,
         A: Algorithm,
     {
-        Deciding { held: Option<Box<Held<S, R, K, A>>> },
+        Deciding { held: Slot<S, R, K, A> },
         // An exempt request has no charge.
         Called { #[pin] future: S::Future, charge: Option<Charge<K, A>> },
         Refused { response: Option<S::Response> },
     }
 }
+
+/// Boxed, so that a future that is decided at once stays small. The decision empties it.
+type Slot<S, R, K, A> = Option<Box<Held<S, R, K, A>>>;
 
 /// A request that is not decided yet, and the service that is ready for it.
 struct Held<S: Service<R>, R, K, A: Algorithm> {
@@ -110,10 +113,7 @@ where
     }
 
     #[cold]
-    fn poll_decision(
-        slot: &mut Option<Box<Held<S, Request<In>, K, A>>>,
-        cx: &mut Context<'_>,
-    ) -> Option<Self> {
+    fn poll_decision(slot: &mut Slot<S, Request<In>, K, A>, cx: &mut Context<'_>) -> Option<Self> {
         let held = slot.as_mut().expect("a request is held until it is decided");
         let Poll::Ready(outcome) = held.decision.poll(cx, &held.target) else {
             signal::undecided();
