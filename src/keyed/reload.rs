@@ -10,6 +10,9 @@ use crate::algorithm::Algorithm;
 use crate::algorithm::rule::{self, Rule};
 use crate::notifier::unlock_and_notify;
 
+/// Up to so many keys, a store is told of a reload at once. Each takes some kilobytes meanwhile.
+const PROMPT_KEYS: usize = 10_000;
+
 impl<K: Clone + Hash + Eq, A: Algorithm> Keyed<K, A> {
     /// Makes `algorithm` the common limit, and asks `per_key` again for every key that is held.
     ///
@@ -52,7 +55,7 @@ impl<K: Clone + Hash + Eq, A: Algorithm> Keyed<K, A> {
         let stored = cold.stored.entries.iter();
         let clients: Vec<_> = stored.map(|(key, client)| (client.clone(), rule_of(key))).collect();
         unlock_and_notify(shard, waiters);
-        clients.iter().for_each(|(client, rule)| client.reload(rule));
+        clients.iter().for_each(|(client, rule)| client.reload(rule, self.len() <= PROMPT_KEYS));
     }
 
     /// Locks a shard once `per_key` has been asked for each key that it holds. No lock is held

@@ -58,7 +58,7 @@ impl<C: Cost> Client<C> {
         match self.0 {}
     }
 
-    pub(crate) fn reload(&self, _: &impl Rule) {}
+    pub(crate) fn reload(&self, _: &impl Rule, _: bool) {}
 
     pub(crate) fn is_storable(&self) -> bool {
         match self.0 {}

@@ -112,8 +112,8 @@ impl<C: Cost> Client<C> {
         })
     }
 
-    pub(crate) fn reload(&self, rule: &impl Rule) {
-        self.0.update(|awake| awake.session.reload(&any_rule(rule)));
+    pub(crate) fn reload(&self, rule: &impl Rule, is_prompt: bool) {
+        self.0.update(|awake| awake.session.reload(&any_rule(rule), is_prompt));
     }
 
     pub(crate) fn is_storable(&self) -> bool {

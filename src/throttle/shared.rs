@@ -142,7 +142,7 @@ impl<A: Algorithm> Throttle<A> {
 
     pub(crate) fn reload(&self, rule: A::Rule) {
         match &self.stored {
-            Some(stored) => stored.1.reload(&rule),
+            Some(stored) => stored.1.reload(&rule, true),
             None => self.with_scheduler(|scheduler| scheduler.reload(rule)),
         }
     }

@@ -54,19 +54,23 @@ impl Record {
 
     pub(super) fn serve(&mut self, request: &Request, clock: Instant, reply: &mut Reply) {
         self.drop_lapsed_claims(clock);
-        let claims_before = self.claims.len();
-        self.claims.retain(|claim| claim.client != request.client);
-        reply.has_changed |= self.claims.len() < claims_before;
+        let at = self.claims.iter().position(|claim| claim.client == request.client);
+        let old_claim = at.map(|at| self.claims.remove(at));
+        reply.has_changed |= old_claim.is_some();
 
         let horizon = self.seen.max(clock + HORIZON + request.round_trip);
         for (index, offer) in request.offers.iter().enumerate() {
             if offer.cost.within(self.limit().rule.capacity()).is_err() {
                 continue;
             }
-            let place = Place {
+            // A place belongs to the process. Under overload those who made a claim have timed out
+            // by the time it is back, and every process would find the others' claims older.
+            let arrival = clock - offer.age;
+            let inherited = old_claim.filter(|claim| index < claim.demand.calls as usize);
+            let mut place = Place {
                 offer,
                 client: request.client,
-                arrival: clock - offer.age,
+                arrival: inherited.map_or(arrival, |claim| claim.arrival.min(arrival)),
                 weight: rule::weight(&self.limit().rule, offer.cost),
                 horizon: if offer.waits { horizon } else { self.seen },
             };
@@ -79,6 +83,9 @@ impl Record {
                 }
                 Err(turn) if offer.waits => {
                     let back_at = (turn - LEAD).min(clock + POLL + request.round_trip);
+                    if !reply.turns.is_empty() {
+                        place.arrival = arrival;
+                    }
                     self.claim(&place, &request.offers[index + 1..], back_at);
                     reply.has_changed = true;
                     break;

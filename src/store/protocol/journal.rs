@@ -18,7 +18,7 @@
 use super::any_rule::{AnyRule, members};
 use super::record::{LONGEST, Record};
 use super::released;
-use super::request::{Reply, Request, Unusable};
+use super::request::{Numbered, Reply, Request, Unusable};
 use super::wire::Wire;
 use crate::algorithm::rule::Rule;
 use crate::algorithm::spec::{Kind, Spec};
@@ -216,17 +216,11 @@ pub(crate) fn answer(reply: &[u8], errand: &Errand) -> Result<Answer, Unusable> 
     let mut fold = Fold { mark: mark.into(), record: Vec::with_capacity(256) };
     put_record(&record, &mut fold.record);
 
-    let keep_until = record.keep_until();
-    let is_for_good = |time: Instant| (time - clock).times(2) > LONGEST;
-    let has_wrong_life = match (is_for_good(keep_until), is_for_good(expires)) {
-        (false, false) => (keep_until - expires).times(2) > LINGER,
-        (is_needed, is_kept) => is_needed != is_kept,
-    };
-    Ok(Answer {
-        clock,
-        reply,
-        record,
-        fold,
-        must_fold: entries >= LONGEST_JOURNAL || has_wrong_life,
-    })
+    let is_for_good = (expires - clock).times(2) > LONGEST;
+    let ends_too_soon = !is_for_good && (record.keep_until() - expires).times(2) > LINGER;
+    // A setting keeps the value for good, and only the record shows whether it was set back.
+    let is_setting = |it: &Numbered| matches!(it.change, Change::Set { .. } | Change::Reset);
+    let must_fold =
+        entries >= LONGEST_JOURNAL || ends_too_soon || request.changes.iter().any(is_setting);
+    Ok(Answer { clock, reply, record, fold, must_fold })
 }

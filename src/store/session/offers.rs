@@ -6,7 +6,11 @@ use crate::algorithm::rule::Rule;
 use crate::cost::Tokens;
 use crate::queue::Ticket;
 use crate::store::protocol::{CLAIM_SPAN, HORIZON, MOST_OFFERS, Offer, Wide};
+use crate::time::Span;
 use crate::{Cost, Priority};
+
+/// A pace tells its calls apart by when they were granted, so it gets turns no sooner than it must.
+const PACED_AHEAD: Span = Span::millis(2);
 
 /// The front of the line, in the order in which it will be served.
 #[derive(Debug, Default)]
@@ -23,7 +27,7 @@ impl<C: Cost> Session<C> {
         let mut offers = Vec::new();
         let Some(line) = &self.line else { return (front, offers) };
         let remote = &self.limit;
-        let horizon = HORIZON + remote.round_trip();
+        let horizon = PACED_AHEAD + remote.round_trip().times(2);
         let mut held = remote.turns.total();
         let mut room = Some(self.room());
         let mut weight_ahead = 0.0;

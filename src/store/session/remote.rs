@@ -23,8 +23,9 @@ use crate::store::protocol::{AnyRule, Wide};
 use crate::time::{Instant, Span};
 use crate::{AcquireError, Cause, Cost, StoreErrorKind};
 
-/// Marks a fallback's grants, which the store knows nothing of.
+/// These mark the grants that the store knows nothing of, whose time is on this process's clock.
 const FALLBACK_LIFE: u32 = u32::MAX;
+const FREE_LIFE: u32 = u32::MAX - 1;
 
 #[derive(Debug)]
 pub(crate) struct Remote<C> {
@@ -115,7 +116,9 @@ impl<C: Cost> Remote<C> {
     #[inline]
     pub(super) fn give_back(&mut self, goes: impl Fn(&Turn) -> bool, now: Instant) {
         while let Some(turn) = self.turns.pop_if(&goes) {
-            self.stock.forget_delivery();
+            if self.turns.total().is_zero() {
+                self.stock.forget_delivery();
+            }
             self.post(turn.refund(), now);
         }
     }
@@ -189,9 +192,11 @@ impl<C: Cost> Supply for Remote<C> {
     fn check(&self, cost: C, now: Instant) -> Result<(), AcquireError> {
         let within_stored = || cost.within(C::narrow(self.view.limit().rule.capacity()));
         match self.source {
-            // Another process may have raised the capacity since.
-            Source::Store if !self.view.is_current(now) => Ok(()),
-            Source::Store => within_stored(),
+            Source::Store => within_stored().or_else(|error| {
+                // Another process may have raised the capacity. With a claim, this one keeps asking.
+                let is_known = self.view.is_current(now) || self.view.claim_of(self.id).is_some();
+                if is_known { Err(error) } else { Ok(()) }
+            }),
             Source::Fallback(_) if cost.within(self.capacity()).is_ok() => Ok(()),
             Source::Fallback(kind) => within_stored().and(Err(AcquireError::Store { kind })),
             Source::Nobody => Err(AcquireError::KeyTooLong),
@@ -231,7 +236,7 @@ impl<C: Cost> Supply for Remote<C> {
     }
 
     fn free_grant(&self, now: Instant) -> Grant<C> {
-        Grant { cost: C::zero(), time: now, serial: Serial::start_of(FALLBACK_LIFE) }
+        Grant { cost: C::zero(), time: now, serial: Serial::start_of(FREE_LIFE) }
     }
 
     fn answer_time(&self, cost: C, now: Instant) -> Option<Span> {
@@ -242,7 +247,7 @@ impl<C: Cost> Supply for Remote<C> {
     }
 
     fn time_of(&self, grant: &Grant<C>) -> Instant {
-        if grant.serial.life == FALLBACK_LIFE { grant.time } else { self.view.to_local(grant.time) }
+        if grant.serial.life >= FREE_LIFE { grant.time } else { self.view.to_local(grant.time) }
     }
 
     fn grant_life(&self) -> Span {

@@ -7,9 +7,12 @@ use crate::cost::Tokens;
 use crate::store::protocol::{AnyRule, LEAD, Spare, Wide};
 use crate::time::{Instant, Span};
 
-/// Stock is at most this much refill, and twice the demand of this long. More would not be used
-/// before it lapses, and less would take more round trips.
+/// Stock is at most this much refill, and is sized by the demand of this long. More would be lost
+/// with a process that is killed, and less would take more round trips.
 const STOCK_SPAN: Span = Span::millis(24);
+
+/// Stock is this many times the demand. More would lapse unused, and less could not follow a rise.
+const HEADROOM: f64 = 1.5;
 
 /// Fewer calls in that span would leave most of their stock to be given back.
 const FEWEST_CALLS: u64 = 3;
@@ -84,7 +87,8 @@ impl Stock {
         let span = STOCK_SPAN + round_trip.times(2);
         let calls_of = |member: usize| {
             let refill = (rule.spec(member).speed() * span.0 as f64) as u64;
-            let most = refill.min(tokens[member].saturating_mul(2));
+            let demand = tokens[member] as f64 * span.0 as f64 / (STOCK_SPAN + round_trip).0 as f64;
+            let most = refill.min((demand * HEADROOM) as u64);
             most.saturating_sub(held[member]).checked_div(cost[member])
         };
         let calls = (0..Wide::MEMBERS).filter_map(calls_of).min().filter(|&calls| calls > 0)?;

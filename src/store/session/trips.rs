@@ -11,6 +11,7 @@ use crate::algorithm::rule;
 use crate::cost::Tokens;
 use crate::notifier::Notifier;
 use crate::queue::Ticket;
+use crate::scheduler::Schedule;
 use crate::scheduler::supply::Supply;
 use crate::store::StoreError;
 use crate::store::health::is_outage;
@@ -43,6 +44,8 @@ pub(super) struct Trips {
     pub(super) lost_from: Option<u64>,
     /// The configurations that the store has not heard the end of, and when each ended.
     pub(super) reloads: Vec<(AnyRule, Instant)>,
+    /// Whether the last answer found callers waiting. Those are about to ask again.
+    had_waiters: bool,
     /// The waiter for whom the store holds a claim.
     claimant: Option<Ticket>,
     fold: Fold,
@@ -111,6 +114,11 @@ impl<C: Cost> Session<C> {
         self.line.as_ref().is_some_and(|line| line.queue.len() > 0)
     }
 
+    fn is_anyone_patient(&self) -> bool {
+        self.waiting() > 0
+            || self.line.iter().any(|line| line.newcomers.values().any(|it| it.waits))
+    }
+
     #[inline]
     fn next_trip_for_line(&self) -> Instant {
         let remote = &self.limit;
@@ -132,7 +140,11 @@ impl<C: Cost> Session<C> {
                     _ if Priority::HIGHEST_FIRST.iter().any(is_urgent) => {
                         back_at.min(received + LEAD)
                     }
-                    None => back_at.min(received + NEWS_DELAY),
+                    None => {
+                        let cost = queue.head().map_or(C::zero(), |head| head.1.cost).widen();
+                        let turn = remote.view.turn(remote.id, [].into_iter(), cost, self.now);
+                        back_at.min(received + NEWS_DELAY).min(turn - remote.round_trip())
+                    }
                     Some(_) => back_at,
                 }
             }
@@ -158,7 +170,7 @@ impl<C: Cost> Session<C> {
         let now = self.now;
         let is_stored = self.limit.source == Source::Store;
         let (front, offers) = if is_stored { self.offers() } else { Default::default() };
-        let has_waiters = self.line.as_ref().is_some_and(|line| line.waiting() > 0);
+        let has_waiters = self.limit.trips.had_waiters || self.is_anyone_patient();
         let remote = &mut self.limit;
         let round_trip = remote.round_trip();
         let held = remote.turns.total();
@@ -269,6 +281,7 @@ impl<C: Cost> Session<C> {
 
     fn hand_out(&mut self, front: &Front, reply: &Reply) {
         let now = self.now;
+        self.limit.trips.had_waiters = self.is_anyone_patient();
         let remote = &mut self.limit;
         let round_trip = remote.round_trip();
         // These turns were asked for before a change of our own, and may be against it.
@@ -382,15 +395,17 @@ impl<C: Cost> Session<C> {
         self.limit.trips.failure
     }
 
-    /// Takes a new configuration. The store hears of it with the next request, so that reloading a
-    /// million keys sends nothing.
-    pub(crate) fn reload(&mut self, rule: &AnyRule) {
+    /// Takes a new configuration. Unless it `is_prompt`, the store hears of it with the next request,
+    /// and what it has dropped by then is restored.
+    pub(crate) fn reload(&mut self, rule: &AnyRule, is_prompt: bool) {
         let remote = &mut self.limit;
         let old = *remote.view.limit().configured();
         if rule::is_same(&old, rule) {
             return;
         }
         let trips = &mut remote.trips;
+        let is_in_use =
+            trips.has_written && remote.view.to_local(remote.view.record.expires) > self.now;
         let sent = trips.under_way.as_ref().map_or(0, |trip| trip.reloads);
         // Of those that were never sent, the store knows only the first.
         trips.reloads.truncate(sent + 1);
@@ -401,7 +416,7 @@ impl<C: Cost> Session<C> {
         }
         remote.follow_rule();
         remote.give_back(|_| true, self.now);
-        remote.trips.must_write |= self.line.is_some();
+        remote.trips.must_write |= self.line.is_some() || (is_prompt && is_in_use);
         self.note_new_rule();
     }
 }
