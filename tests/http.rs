@@ -8,21 +8,25 @@ mod support;
 #[path = "../examples/support/upstream.rs"]
 mod upstream;
 
+use std::hash::Hash;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use penstock::algorithm::{Algorithm, Bucket, FixedWindow};
+use http::request::Parts;
+use penstock::algorithm::{Bucket, FixedWindow};
 use penstock::ureq::{Charge, Estimate, RateLimit};
 use penstock::{AcquireError, Keyed, ManualClock, TokenBucket};
 use reqwest_middleware::{ClientBuilder, reqwest};
 use servers::Nginx;
 use support::{full, manual, ms, secs};
 use upstream::{Reply, Upstream};
+use ureq::config::Config;
+use ureq::middleware::{Middleware, MiddlewareNext};
 
 /// Gets a URL, and gives the status.
 type Get = Box<dyn Fn(&str) -> Result<u16, AcquireError>>;
 
-fn with_ureq<A: Algorithm<Cost = u64>>(limit: RateLimit<A>) -> Get {
+fn with_ureq(limit: impl Middleware) -> Get {
     let agent = ureq::Agent::config_builder().proxy(None).middleware(limit).build().new_agent();
     Box::new(move |url| match agent.get(url).call() {
         Ok(response) => Ok(response.status().as_u16()),
@@ -32,7 +36,7 @@ fn with_ureq<A: Algorithm<Cost = u64>>(limit: RateLimit<A>) -> Get {
     })
 }
 
-fn with_reqwest<A: Algorithm<Cost = u64>>(limit: RateLimit<A>) -> Get {
+fn with_reqwest(limit: impl reqwest_middleware::Middleware) -> Get {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let client = ClientBuilder::new(reqwest::Client::builder().no_proxy().build().unwrap())
         .with(limit)
@@ -44,8 +48,35 @@ fn with_reqwest<A: Algorithm<Cost = u64>>(limit: RateLimit<A>) -> Get {
     })
 }
 
-fn clients<A: Algorithm<Cost = u64>>() -> [fn(RateLimit<A>) -> Get; 2] {
-    [with_ureq, with_reqwest]
+#[derive(Clone, Copy, Debug)]
+enum Client {
+    Ureq,
+    Reqwest,
+}
+
+const CLIENTS: [Client; 2] = [Client::Ureq, Client::Reqwest];
+
+/// A [`Get`] through this client, with `RateLimit` as the name of its own middleware.
+macro_rules! through {
+    ($client:expr, $limit:expr) => {
+        match $client {
+            Client::Ureq => with_ureq($limit),
+            Client::Reqwest => {
+                use penstock::reqwest::RateLimit;
+                with_reqwest($limit)
+            }
+        }
+    };
+}
+
+fn keyed<K: Hash + Eq>(capacity: u64, rate: &str) -> (Arc<Keyed<K, Bucket>>, ManualClock) {
+    let clock = ManualClock::new();
+    let builder = Keyed::builder(Bucket::new(capacity, rate).unwrap()).clock(clock.clone());
+    (Arc::new(builder.build()), clock)
+}
+
+fn host(server: &Upstream) -> &str {
+    &server.url["http://".len()..]
 }
 
 fn answering(status: u16, headers: &[(&'static str, &str)]) -> Upstream {
@@ -60,6 +91,8 @@ fn each_form_of_retry_after_pauses_and_empties_the_bucket() {
         (429, "30", Some(30)),
         (503, " 007 ", Some(7)),
         (403, "60", Some(60)),
+        (413, "20", Some(20)),
+        (529, "20", Some(20)),
         (503, "0", Some(0)),
         (429, "Sun, 06 Nov 1994 08:49:37 GMT", Some(37)),
         (429, "Sunday, 06-Nov-94 08:49:37 GMT", Some(37)),
@@ -74,9 +107,12 @@ fn each_form_of_retry_after_pauses_and_empties_the_bucket() {
         (202, "30", None),
     ] {
         let server = answering(status, &[("Retry-After", value), date]);
-        for client in clients() {
+        for client in CLIENTS {
             let (bucket, _) = full(20, "10/s");
-            assert_eq!(client(RateLimit::new(Arc::clone(&bucket)))(&server.url), Ok(status));
+            assert_eq!(
+                through!(client, RateLimit::new(Arc::clone(&bucket)))(&server.url),
+                Ok(status)
+            );
             let expected = pause.map_or(Duration::ZERO, |pause| secs(pause) + ms(200));
             assert_eq!(bucket.time_until(2), Ok(expected), "{status} with {value:?}");
         }
@@ -92,9 +128,9 @@ fn date_is_measured_from_our_clock_if_the_server_gives_none() {
             ("Date", "unknown"),
         ],
     );
-    for client in clients() {
+    for client in CLIENTS {
         let (bucket, _) = full(1, "1000/s");
-        client(RateLimit::new(Arc::clone(&bucket)))(&server.url).unwrap();
+        through!(client, RateLimit::new(Arc::clone(&bucket)))(&server.url).unwrap();
         assert!((secs(500)..secs(1_001)).contains(&bucket.time_until(1).unwrap()));
     }
 }
@@ -102,33 +138,34 @@ fn date_is_measured_from_our_clock_if_the_server_gives_none() {
 #[test]
 fn window_is_paused_but_keeps_its_count() {
     let server = answering(503, &[("Retry-After", "30")]);
-    for client in clients() {
+    for client in CLIENTS {
         let (window, _) = manual(FixedWindow::new("100/day").unwrap());
-        client(RateLimit::new(Arc::clone(&window)).max_pause(secs(5)))(&server.url).unwrap();
+        through!(client, RateLimit::new(Arc::clone(&window)).max_pause(secs(5)))(&server.url)
+            .unwrap();
         assert_eq!(window.time_until(99), Ok(secs(5)));
     }
 }
 
 #[test]
 fn only_the_hosts_involved_are_paused() {
-    let (busy, calm) = (answering(429, &[("Retry-After", "30")]), answering(200, &[]));
+    let busy = answering(429, &[("Retry-After", "30")]);
+    let calm = answering(200, &[]);
     let moved = answering(302, &[("Location", &busy.url)]);
-    for client in clients() {
-        let builder = Keyed::builder(Bucket::new(5, "1/s").unwrap()).clock(ManualClock::new());
-        let hosts = Arc::new(builder.build());
-        let get = client(RateLimit::per_host(Arc::clone(&hosts)).timeout(Duration::ZERO));
+    for client in CLIENTS {
+        let (hosts, _) = keyed(5, "1/s");
+        let get = through!(client, RateLimit::per_host(Arc::clone(&hosts)).timeout(Duration::ZERO));
         assert_eq!(get(&moved.url), Ok(429));
         assert_eq!(
             [&moved, &busy, &calm].map(|server| get(&server.url).ok()),
             [None, None, Some(200)]
         );
-        assert_eq!(hosts.time_until(&busy.url["http://".len()..], 1), Ok(secs(31)));
+        assert_eq!(hosts.time_until(host(&busy), 1), Ok(secs(31)));
     }
 }
 
 #[test]
 fn spellings_of_one_host_share_a_key() {
-    for client in clients() {
+    for client in CLIENTS {
         let seen = Arc::new(Mutex::new(Vec::new()));
         let keys = Arc::clone(&seen);
         let builder = Keyed::builder(Bucket::new(1, "1/s").unwrap());
@@ -137,7 +174,7 @@ fn spellings_of_one_host_share_a_key() {
             .build();
         // Closed, so that no request is sent.
         hosts.close();
-        let get = client(RateLimit::per_host(hosts));
+        let get = through!(client, RateLimit::per_host(hosts));
         for url in ["http://localhost/", "http://LocalHost:80/a", "http://user@localhost./"] {
             assert_eq!(get(url), Err(AcquireError::Closed));
         }
@@ -145,6 +182,100 @@ fn spellings_of_one_host_share_a_key() {
         seen.dedup();
         assert_eq!(*seen, ["localhost"]);
     }
+}
+
+#[test]
+fn count_goes_to_the_host_that_answered() {
+    let second = answering(200, &[("X-RateLimit-Remaining", "2"), ("X-RateLimit-Reset", "60")]);
+    let first = answering(302, &[("Location", &second.url)]);
+    for client in CLIENTS {
+        let (hosts, _) = keyed(50, "1/s");
+        assert_eq!(through!(client, RateLimit::per_host(Arc::clone(&hosts)))(&first.url), Ok(200));
+        assert_eq!(hosts.available(host(&first)), 49);
+        assert_eq!(hosts.available(host(&second)), 2);
+    }
+}
+
+#[test]
+fn count_follows_a_redirect_to_its_route() {
+    let server = Upstream::start(|path| match path {
+        "/a/old" | "/b/old" => Reply::status(302).header("location", "/b/new"),
+        _ => Reply::status(200).header("ratelimit", "hourly;r=2;t=60"),
+    })
+    .unwrap();
+    for client in CLIENTS {
+        for (path, left_of_a) in [("/a/old", 49), ("/b/old", 50)] {
+            let (routes, _) = keyed(50, "1/s");
+            let route_of = |request: &Parts| request.uri.path().chars().nth(1).unwrap();
+            let get = through!(client, RateLimit::per_key(Arc::clone(&routes), route_of));
+            assert_eq!(get(&format!("{}{path}", server.url)), Ok(200));
+            assert_eq!(routes.available(&'a'), left_of_a);
+            assert_eq!(routes.available(&'b'), 2);
+        }
+    }
+}
+
+#[test]
+fn key_is_made_from_the_method_headers_and_extensions() {
+    let server = answering(200, &[]);
+    let (callers, _) = keyed(9, "1/s");
+    let key_of = |request: &Parts| {
+        let token = request.headers.get("x-token")?.to_str().ok()?;
+        Some(format!("{} {token} {}", request.method, request.extensions.get::<u8>()?))
+    };
+
+    let limit = RateLimit::per_key(Arc::clone(&callers), key_of);
+    let agent = Config::builder().proxy(None).middleware(limit).build().new_agent();
+    agent.delete(&server.url).header("x-token", "acme").extension(7_u8).call().unwrap();
+    agent.get(&server.url).call().unwrap();
+
+    let limit = penstock::reqwest::RateLimit::per_key(Arc::clone(&callers), key_of);
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let client = ClientBuilder::new(client).with(limit).build();
+    let request = client.delete(&server.url).header("x-token", "acme").with_extension(7_u8);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(request.send()).unwrap();
+
+    assert_eq!(callers.available(&Some("DELETE acme 7".to_owned())), 7);
+    assert_eq!(callers.available(&None), 8);
+}
+
+#[test]
+fn count_in_a_mocked_response_goes_to_the_host_that_was_asked() {
+    fn mock<B>(body: B) -> http::Response<B> {
+        http::Response::builder().header("ratelimit", "hourly;r=2;t=60").body(body).unwrap()
+    }
+    fn ureq_mock(
+        _: http::Request<ureq::SendBody>,
+        _: MiddlewareNext,
+    ) -> Result<http::Response<ureq::Body>, ureq::Error> {
+        Ok(mock(ureq::Body::builder().data("")))
+    }
+    struct ReqwestMock;
+    #[async_trait::async_trait]
+    impl reqwest_middleware::Middleware for ReqwestMock {
+        async fn handle(
+            &self,
+            _: reqwest::Request,
+            _: &mut http::Extensions,
+            _: reqwest_middleware::Next<'_>,
+        ) -> reqwest_middleware::Result<reqwest::Response> {
+            Ok(mock("").into())
+        }
+    }
+    let server = answering(500, &[]);
+
+    let (hosts, _) = keyed(50, "1/s");
+    let limit = || RateLimit::per_host(Arc::clone(&hosts));
+    let config = Config::builder().middleware(limit()).middleware(limit()).middleware(ureq_mock);
+    config.build().new_agent().get(&server.url).call().unwrap();
+    assert_eq!(hosts.available(host(&server)), 2);
+
+    let (hosts, _) = keyed(50, "1/s");
+    let limit = penstock::reqwest::RateLimit::per_host(Arc::clone(&hosts));
+    let client = ClientBuilder::new(reqwest::Client::new()).with(limit).with(ReqwestMock).build();
+    futures_lite::future::block_on(client.get(&server.url).send()).unwrap();
+    assert_eq!(hosts.available(host(&server)), 2);
 }
 
 #[test]
@@ -166,7 +297,8 @@ fn ureq_hands_back_the_response_if_asked_to() {
 
 #[test]
 fn ureq_keeps_its_own_settings_and_stacked_limits_all_pause() {
-    let (busy, missing) = (answering(429, &[("Retry-After", "30")]), answering(404, &[]));
+    let busy = answering(429, &[("Retry-After", "30")]);
+    let missing = answering(404, &[]);
     let [outer, inner] = [(); 2].map(|()| Arc::new(TokenBucket::new(9, "1000/s").unwrap()));
     let config =
         || ureq::Agent::config_builder().proxy(None).middleware(RateLimit::new(Arc::clone(&outer)));
@@ -194,8 +326,8 @@ fn ureq_keeps_its_own_settings_and_stacked_limits_all_pause() {
 fn tuple_is_charged_for_each_request_and_settled_afterwards() {
     let server = answering(200, &[]);
     let (model, _) = manual((Bucket::new(10, "1/h").unwrap(), Bucket::new(9_000, "1/h").unwrap()));
-    let limit = || RateLimit::new(Arc::clone(&model)).cost([1, 1_000]);
-    let agent = ureq::Agent::config_builder().proxy(None).middleware(limit()).build().new_agent();
+    let limit = RateLimit::new(Arc::clone(&model)).cost([1, 1_000]);
+    let agent = ureq::Agent::config_builder().proxy(None).middleware(limit).build().new_agent();
     let response = agent.get(&server.url).extension(Estimate::new([1, 2_000])).call().unwrap();
     assert_eq!(model.available(), [9, 7_000]);
     Charge::of(response.extensions()).unwrap().settle([1, 640]);
@@ -203,7 +335,7 @@ fn tuple_is_charged_for_each_request_and_settled_afterwards() {
     assert!(mismatch.to_string().contains("one number for each limit"));
 
     let client = ClientBuilder::new(reqwest::Client::builder().no_proxy().build().unwrap())
-        .with(limit())
+        .with(penstock::reqwest::RateLimit::new(Arc::clone(&model)).cost([1, 1_000]))
         .build();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async { client.get(&server.url).send().await }).unwrap();
@@ -214,17 +346,19 @@ fn tuple_is_charged_for_each_request_and_settled_afterwards() {
 async fn reqwests_own_timeout_ends_a_pause() {
     let bucket = TokenBucket::new(1, "1/s").unwrap();
     bucket.pause_for(secs(3_600));
-    let client = ClientBuilder::new(reqwest::Client::new()).with(RateLimit::new(bucket)).build();
+    let limit = penstock::reqwest::RateLimit::new(bucket);
+    let client = ClientBuilder::new(reqwest::Client::new()).with(limit).build();
     let error = client.get("http://localhost/").timeout(ms(30)).send().await.unwrap_err();
-    assert_eq!(error.to_string(), AcquireError::TimedOut.to_string());
+    let reqwest_middleware::Error::Middleware(error) = error else { panic!("{error}") };
+    assert_eq!(error.downcast_ref(), Some(&AcquireError::TimedOut));
 }
 
 #[test]
 #[ignore = "needs nginx"]
 fn nginx_refuses_nothing_within_its_limit() {
-    for client in clients() {
+    for client in CLIENTS {
         let nginx = Nginx::start(100, 10);
-        let get = client(RateLimit::new(TokenBucket::new(5, "100/s").unwrap()));
+        let get = through!(client, RateLimit::new(TokenBucket::new(5, "100/s").unwrap()));
         assert!((0..100).all(|_| get(&nginx.url) == Ok(200)));
     }
 }
@@ -232,9 +366,9 @@ fn nginx_refuses_nothing_within_its_limit() {
 #[test]
 #[ignore = "needs nginx"]
 fn nginx_retry_after_is_obeyed() {
-    for client in clients() {
+    for client in CLIENTS {
         let nginx = Nginx::start(2, 1);
-        let get = client(RateLimit::new(TokenBucket::new(1_000, "1000/s").unwrap()));
+        let get = through!(client, RateLimit::new(TokenBucket::new(1_000, "1000/s").unwrap()));
         let url = format!("{}polite", nginx.url);
         let refused =
             (0..1_000).map(|_| (Instant::now(), get(&url))).find(|call| call.1 == Ok(429));

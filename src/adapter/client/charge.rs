@@ -66,9 +66,12 @@ impl<C: Cost> Charge<C> {
         limits.into_iter().for_each(|settle| settle(actual));
     }
 
-    pub(super) fn new(settle: Option<impl FnOnce(C) + Send + 'static>) -> Self {
-        let settle = settle.map(|settle| Box::new(settle) as Settle<C>);
-        Self(Arc::new(Mutex::new(settle.into_iter().collect())))
+    pub(super) fn new(settle: impl FnOnce(C) + Send + 'static) -> Self {
+        Self(Arc::new(Mutex::new(vec![Box::new(settle)])))
+    }
+
+    pub(super) fn settled() -> Self {
+        Self(Arc::new(Mutex::new(Vec::new())))
     }
 
     /// Puts it in a response, together with the charge of any middleware further in.

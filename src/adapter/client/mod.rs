@@ -1,8 +1,13 @@
 //! What the two HTTP middlewares share.
+//!
+//! A middleware's `Gate` finds the `Limit` that a request falls under. The middleware waits for it
+//! in its own way, sends the request, and has the gate report the response.
 
 mod charge;
-mod rate_limit;
+mod gate;
+mod limit;
+mod options;
 
 pub use self::charge::{Charge, Estimate};
-pub use self::rate_limit::RateLimit;
-pub(super) use self::rate_limit::Scope;
+pub(super) use self::gate::{Gate, host};
+pub(super) use self::options::options;

@@ -1,7 +1,7 @@
 //! Middleware for `ureq`. Needs feature `ureq`.
 //!
 //! An [`AcquireError`](crate::AcquireError) comes as `ureq::Error::Other`. If the wait
-//! outlasts the request's own timeout, the error is ureq's `Timeout`.
+//! outlasts the request's global timeout, the error is ureq's `Timeout`.
 //!
 //! ```
 //! use penstock::Keyed;
@@ -15,97 +15,138 @@
 
 mod settings;
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use ::http::{HeaderMap, Request, Response, StatusCode, Uri};
 use ::ureq::middleware::{Middleware, MiddlewareNext};
-use ::ureq::{Body, Error, RequestExt, ResponseExt, SendBody};
+use ::ureq::{Body, Error, RequestExt, ResponseExt, SendBody, Timeout};
 
 use self::settings::Settings;
-use super::client::Scope;
-pub use super::client::{Charge, Estimate, RateLimit};
+pub use super::client::{Charge, Estimate};
+use super::client::{Gate, options};
 use crate::AcquireError;
-use crate::algorithm::Algorithm;
+use crate::algorithm::{Algorithm, Bucket};
 
 /// A wait shorter than this is not taken off the request's timeout.
 const NO_WAIT: Duration = Duration::from_millis(1);
 
+/// Middleware that waits for its turn before each request, and reports each response.
+///
+/// So the limiter follows `Retry-After` and the headers that
+/// [`Feedback::from_http`](crate::Feedback::from_http) reads, and learns a pace from 429s. After a
+/// pause a bucket is also emptied, by a minute's refill at most, so that calls resume at the steady
+/// rate and not in a burst.
+///
+/// A request costs one token of each limit, unless it has an [`Estimate`] or you set another
+/// [`cost`](Self::cost). Its response has a [`Charge`], to settle that once the body is read.
+///
+/// The response goes back to the caller: retrying is theirs. Redirects that the client follows by
+/// itself are not charged, since middleware does not see them.
+///
+/// ```
+/// use http::request::Parts;
+/// use penstock::Keyed;
+/// use penstock::algorithm::Bucket;
+/// use penstock::ureq::RateLimit;
+///
+/// let tokens = Keyed::from(Bucket::new(10, "5/s")?);
+/// let token_of = |request: &Parts| request.headers.get("authorization").cloned();
+/// let limit = RateLimit::per_key(tokens, token_of);
+/// # Ok::<(), penstock::ConfigError>(())
+/// ```
+#[derive(Debug)]
+pub struct RateLimit<A: Algorithm = Bucket> {
+    gate: Gate<A::Cost>,
+    status_as_error: Option<bool>,
+}
+
+options!(RateLimit);
+
 impl<A: Algorithm> RateLimit<A> {
-    /// Whether a 4xx or 5xx becomes `Error::StatusCode`. By default the agent or the request says.
-    #[must_use]
-    pub fn http_status_as_error(mut self, status_as_error: bool) -> Self {
-        self.ureq.status_as_error = Some(status_as_error);
-        self
+    fn with_gate(gate: Gate<A::Cost>) -> Self {
+        Self { gate, status_as_error: None }
     }
 
-    fn key_of_uri(&self, uri: &Uri) -> String {
-        self.key(uri.scheme_str().unwrap_or_default(), uri.host(), uri.port_u16())
+    /// Whether a 4xx or 5xx becomes `Error::StatusCode`. By default the agent or the request says.
+    ///
+    /// ureq drops the headers when it makes that error, so the middleware turns it off for each
+    /// request and makes the error itself. For such requests ureq sets up TLS afresh with each new
+    /// connection. To avoid that, give the agent `false` and the middleware `true`.
+    #[must_use]
+    pub fn http_status_as_error(mut self, status_as_error: bool) -> Self {
+        self.status_as_error = Some(status_as_error);
+        self
     }
 }
 
 impl<A: Algorithm> Middleware for RateLimit<A> {
     fn handle(
         &self,
-        mut request: Request<SendBody>,
+        request: Request<SendBody>,
         next: MiddlewareNext,
     ) -> Result<Response<Body>, Error> {
-        let (start, host, settings) =
-            (Instant::now(), self.key_of_uri(request.uri()), Settings::of(&request)?);
-        let cost =
-            self.cost_of(request.extensions()).map_err(|error| Error::Other(error.into()))?;
-        let patience = self.patience(settings.timeout.map(|(timeout, _)| timeout));
-        let permit = match &self.scope {
-            Scope::All(throttle) => throttle.acquire(cost, patience),
-            Scope::PerHost(hosts) => hosts.acquire(&host, cost, patience),
-        };
-        let permit = permit.map_err(|error| match (error, settings.timeout) {
-            (AcquireError::TimedOut, Some((timeout, kind))) if patience == Some(timeout) => {
-                Error::Timeout(kind)
+        let settings = Settings::of(&request)?;
+        let (parts, body) = request.into_parts();
+        let call = self.gate.call(&parts.extensions, || parts.clone());
+        let call = call.map_err(|error| Error::Other(error.into()))?;
+
+        let start = Instant::now();
+        let patience = self.gate.patience(settings.global_timeout);
+        let permit = call.limit.wait(call.cost, patience).map_err(|error| match error {
+            AcquireError::TimedOut if patience == settings.global_timeout => {
+                Error::Timeout(Timeout::Global)
             }
-            _ => Error::Other(error.into()),
+            error => Error::Other(error.into()),
         })?;
 
-        // ureq drops the headers when it turns a status into an error, so we ask for the response
-        // and make that error ourselves. But a request with settings of its own never fills the
-        // agent's TLS cache, so the first one over TLS keeps the agent's.
-        let is_tls = request.uri().scheme_str() == Some("https");
-        let fills_tls_cache = is_tls
-            && self.ureq.status_as_error != Some(false)
-            && !self.ureq.has_tls_cache.swap(true, Relaxed);
-        let time_left = settings.timeout.filter(|_| start.elapsed() > NO_WAIT);
-        if !fills_tls_cache && (settings.status_as_error || time_left.is_some()) {
-            let mut config = request
-                .middleware_config()
-                .ok_or_else(settings::missing)?
-                .http_status_as_error(false);
-            if let Some((timeout, _)) = time_left {
-                config = config.timeout_global(Some(timeout.saturating_sub(start.elapsed())));
-            }
-            request = config.build();
-        }
-
+        let request = configure(Request::from_parts(parts, body), settings, start.elapsed())?;
         let mut response = match next.handle(request) {
             Ok(response) => response,
-            Err(error) => {
-                if let Error::StatusCode(status) = error {
-                    let status = StatusCode::from_u16(status).unwrap_or_default();
-                    self.report(permit, status, &HeaderMap::new(), host, String::new);
-                } else if fills_tls_cache {
-                    self.ureq.has_tls_cache.store(false, Relaxed);
-                }
-                return Err(error);
+            // Middleware further in may make this error too.
+            Err(Error::StatusCode(code)) => {
+                let status = StatusCode::from_u16(code).unwrap_or_default();
+                self.gate.report(call, permit, status, &HeaderMap::new(), || None);
+                return Err(Error::StatusCode(code));
             }
+            Err(error) => return Err(error),
         };
         let status = response.status();
-        let charge = self.report(permit, status, response.headers(), host, || {
-            self.key_of_uri(response.get_uri())
-        });
+        if response.extensions().is_empty() {
+            response.extensions_mut().insert(MadeUp);
+        }
+        let charge = self.gate.report(call, permit, status, response.headers(), || uri(&response));
         charge.attach(response.extensions_mut());
+
         let is_error = status.is_client_error() || status.is_server_error();
-        if is_error && self.ureq.status_as_error.unwrap_or(settings.status_as_error) {
+        if is_error && self.status_as_error.unwrap_or(settings.status_as_error) {
             return Err(Error::StatusCode(status.as_u16()));
         }
         Ok(response)
     }
+}
+
+/// Asks for the response whatever its status, and takes the wait off the global timeout, which ureq
+/// starts only after the middleware.
+fn configure(
+    request: Request<SendBody>,
+    settings: Settings,
+    waited: Duration,
+) -> Result<Request<SendBody>, Error> {
+    let has_lost_time = settings.global_timeout.is_some() && waited > NO_WAIT;
+    if !settings.status_as_error && !has_lost_time {
+        // Only a request that keeps the agent's settings fills its TLS cache.
+        return Ok(request);
+    }
+    let time_left = settings.global_timeout.map(|timeout| timeout.saturating_sub(waited));
+    let config = request.middleware_config().ok_or_else(settings::missing)?;
+    Ok(config.http_status_as_error(false).timeout_global(time_left).build())
+}
+
+/// Marks a response that middleware further in made up, as a mock does. Those from ureq have their
+/// URI as an extension, and `get_uri` panics without it.
+#[derive(Clone)]
+struct MadeUp;
+
+fn uri(response: &Response<Body>) -> Option<Uri> {
+    response.extensions().get::<MadeUp>().is_none().then(|| response.get_uri().clone())
 }

@@ -11,13 +11,13 @@ use ::http::{Request, Uri};
 use ::ureq::config::Config;
 use ::ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
 use ::ureq::unversioned::transport::{ConnectionDetails, Connector, NextTimeout};
-use ::ureq::{Agent, Error, RequestExt, SendBody, Timeout};
+use ::ureq::{Agent, Error, RequestExt, SendBody};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Settings {
     pub(super) status_as_error: bool,
-    /// The timeout for the whole request, and which one that is.
-    pub(super) timeout: Option<(Duration, Timeout)>,
+    /// Of ureq's timeouts, only this one spans the wait. The others are for parts of an exchange.
+    pub(super) global_timeout: Option<Duration>,
 }
 
 impl Settings {
@@ -46,11 +46,8 @@ pub(super) fn missing() -> Error {
 struct Mirror;
 
 fn reflect(config: &Config) -> Error {
-    let timeouts = config.timeouts();
-    let timeouts = [(timeouts.global, Timeout::Global), (timeouts.per_call, Timeout::PerCall)];
-    let timeout =
-        timeouts.into_iter().filter_map(|(span, kind)| Some((span?, kind))).min_by_key(|it| it.0);
-    Error::Other(Box::new(Settings { status_as_error: config.http_status_as_error(), timeout }))
+    let status_as_error = config.http_status_as_error();
+    Error::Other(Box::new(Settings { status_as_error, global_timeout: config.timeouts().global }))
 }
 
 impl Resolver for Mirror {
