@@ -8,6 +8,7 @@ mod support;
 #[path = "../examples/support/upstream.rs"]
 mod upstream;
 
+use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
@@ -238,6 +239,50 @@ fn key_is_made_from_the_method_headers_and_extensions() {
 
     assert_eq!(callers.available(&Some("DELETE acme 7".to_owned())), 7);
     assert_eq!(callers.available(&None), 8);
+}
+
+/// Like GitHub: on one host, 40 calls every 20 s and 5 searches every 10 s, and a 403 beyond that.
+fn start_github(clock: ManualClock) -> Upstream {
+    const START: u64 = 1_700_000_000;
+    let mut used = HashMap::new();
+    Upstream::start(move |path| {
+        let (resource, quota, window) =
+            if path.starts_with("/search/") { ("search", 5, 10) } else { ("core", 40, 20) };
+        let now = START + clock.elapsed().as_secs();
+        let reset = (now / window + 1) * window;
+        let used: &mut u64 = used.entry((resource, reset)).or_default();
+        *used += 1;
+        Reply::status(if *used <= quota { 200 } else { 403 })
+            .header("date", httpdate::fmt_http_date(SystemTime::UNIX_EPOCH + secs(now)))
+            .header("x-ratelimit-resource", resource)
+            .header("x-ratelimit-remaining", u64::saturating_sub(quota, *used))
+            .header("x-ratelimit-reset", reset)
+    })
+    .unwrap()
+}
+
+#[test]
+fn each_route_uses_its_own_quota_and_is_never_refused() {
+    for client in CLIENTS {
+        let (routes, clock) = keyed(10, "10/s");
+        let github = start_github(clock.clone());
+        let route_of = |request: &Parts| {
+            if request.uri.path().starts_with("/search/") { "search" } else { "core" }
+        };
+        let get = through!(client, RateLimit::per_key(routes, route_of).timeout(Duration::ZERO));
+
+        let mut served = [0, 0];
+        while clock.elapsed() < secs(100) {
+            for (path, served) in ["/repos/a/b", "/search/code"].iter().zip(&mut served) {
+                while let Ok(status) = get(&format!("{}{path}", github.url)) {
+                    assert_eq!(status, 200, "{client:?}, {path}");
+                    *served += 1;
+                }
+            }
+            clock.advance(ms(130));
+        }
+        assert_eq!(served, [5 * 40, 10 * 5], "{client:?}");
+    }
 }
 
 #[test]
