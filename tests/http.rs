@@ -19,10 +19,14 @@ use penstock::ureq::{Charge, Estimate, RateLimit};
 use penstock::{AcquireError, Keyed, ManualClock, TokenBucket};
 use reqwest_middleware::{ClientBuilder, reqwest};
 use servers::Nginx;
-use support::{full, manual, ms, secs};
+use support::{drained, full, manual, ms, secs};
 use upstream::{Reply, Upstream};
 use ureq::config::Config;
 use ureq::middleware::{Middleware, MiddlewareNext};
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::unversioned::transport::{
+    Buffers, ConnectionDetails, Connector, NextTimeout, TcpConnector, Transport,
+};
 
 /// Gets a URL, and gives the status.
 type Get = Box<dyn Fn(&str) -> Result<u16, AcquireError>>;
@@ -321,6 +325,111 @@ fn count_in_a_mocked_response_goes_to_the_host_that_was_asked() {
     let client = ClientBuilder::new(reqwest::Client::new()).with(limit).with(ReqwestMock).build();
     futures_lite::future::block_on(client.get(&server.url).send()).unwrap();
     assert_eq!(hosts.available(host(&server)), 2);
+}
+
+/// Notes the settings of each connection, and passes it off as TLS.
+#[derive(Clone, Debug, Default)]
+struct Spy(Arc<Mutex<Vec<(ureq::config::Timeouts, bool)>>>);
+
+#[derive(Debug)]
+struct FalseTls(Box<dyn Transport>);
+
+impl Spy {
+    fn agent(&self, config: Config) -> ureq::Agent {
+        let connector = ().chain(TcpConnector::default()).chain(self.clone());
+        ureq::Agent::with_parts(config, connector, DefaultResolver::default())
+    }
+
+    fn timeouts(&self) -> ureq::config::Timeouts {
+        self.0.lock().unwrap()[0].0
+    }
+
+    fn fills_tls_cache(&self) -> bool {
+        self.0.lock().unwrap()[0].1
+    }
+}
+
+impl<In: Transport> Connector<In> for Spy {
+    type Out = FalseTls;
+
+    fn connect(
+        &self,
+        details: &ConnectionDetails,
+        tcp: Option<In>,
+    ) -> Result<Option<FalseTls>, ureq::Error> {
+        self.0.lock().unwrap().push((details.config.timeouts(), !details.request_level));
+        Ok(tcp.map(|tcp| FalseTls(Box::new(tcp))))
+    }
+}
+
+impl Transport for FalseTls {
+    fn buffers(&mut self) -> &mut dyn Buffers {
+        self.0.buffers()
+    }
+
+    fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Result<(), ureq::Error> {
+        self.0.transmit_output(amount, timeout)
+    }
+
+    fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, ureq::Error> {
+        self.0.await_input(timeout)
+    }
+
+    fn is_open(&mut self) -> bool {
+        self.0.is_open()
+    }
+
+    fn is_tls(&self) -> bool {
+        true
+    }
+}
+
+/// Makes a call that waits in line for a minute of `clock`, and 20 ms of real time.
+fn call_after_a_wait(agent: ureq::Agent, url: String, clock: &ManualClock) -> Result<(), u16> {
+    let call = std::thread::spawn(move || agent.get(url).call());
+    clock.wait_for_sleepers(1);
+    std::thread::sleep(ms(20));
+    clock.advance(secs(60));
+    match call.join().unwrap() {
+        Ok(_) => Ok(()),
+        Err(ureq::Error::StatusCode(status)) => Err(status),
+        Err(error) => panic!("{error}"),
+    }
+}
+
+#[test]
+fn ureqs_timeout_per_call_neither_ends_the_wait_nor_becomes_global() {
+    let server = answering(200, &[]);
+    let (bucket, clock) = drained(1, "1/min");
+    let config = Config::builder().proxy(None).timeout_per_call(Some(secs(30)));
+    let spy = Spy::default();
+    let agent = spy.agent(config.middleware(RateLimit::new(bucket)).build());
+    assert_eq!(call_after_a_wait(agent, server.url.clone(), &clock), Ok(()));
+    assert_eq!(spy.timeouts().per_call, Some(secs(30)));
+    assert_eq!(spy.timeouts().global, None);
+}
+
+#[test]
+fn ureqs_first_https_call_is_like_any_other() {
+    let server = answering(429, &[("Retry-After", "300")]);
+    let (bucket, clock) = drained(1, "1/min");
+    let config = Config::builder().proxy(None).timeout_global(Some(secs(600)));
+    let spy = Spy::default();
+    let agent = spy.agent(config.middleware(RateLimit::new(Arc::clone(&bucket))).build());
+    assert_eq!(call_after_a_wait(agent, format!("https://{}", host(&server)), &clock), Err(429));
+    assert!(spy.timeouts().global.unwrap() <= secs(600) - ms(20));
+    assert!(bucket.time_until(1).unwrap() >= secs(300));
+}
+
+#[test]
+fn ureq_fills_its_tls_cache_if_the_middleware_makes_the_errors() {
+    let server = answering(404, &[]);
+    let limit = RateLimit::new(full(1, "1/s").0).http_status_as_error(true);
+    let config = Config::builder().proxy(None).http_status_as_error(false).middleware(limit);
+    let spy = Spy::default();
+    let outcome = spy.agent(config.build()).get(format!("https://{}", host(&server))).call();
+    assert!(matches!(outcome, Err(ureq::Error::StatusCode(404))));
+    assert!(spy.fills_tls_cache());
 }
 
 #[test]
