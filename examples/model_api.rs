@@ -36,12 +36,16 @@ fn complete(agent: &ureq::Agent, url: &str) -> Result<(), Failure> {
 
 /// 3,000 requests and 900,000 tokens a minute, with bursts of a second's worth.
 fn start_api() -> std::io::Result<Upstream> {
-    let (mut requests, mut tokens) = (Meter::new(50.0, 50.0), Meter::new(15_000.0, 15_000.0));
+    let mut requests = Meter::new(50.0, 50.0);
+    let mut tokens = Meter::new(15_000.0, 15_000.0);
     let mut random = fastrand::Rng::with_seed(1);
     Upstream::start(move |_| {
         let used = random.u64(100..ESTIMATE);
         match requests.admit(1.0) && tokens.admit(used as f64) {
-            true => Reply::status(200).body(used),
+            true => Reply::status(200)
+                .header("x-ratelimit-remaining-requests", requests.room())
+                .header("x-ratelimit-remaining-tokens", tokens.room())
+                .body(used),
             false => Reply::status(429).header("retry-after", 1),
         }
     })
@@ -49,8 +53,9 @@ fn start_api() -> std::io::Result<Upstream> {
 
 fn main() -> Result<(), Failure> {
     let api = start_api()?;
-    let quota =
-        Arc::new(Throttle::from((Bucket::new(10, "3000/min")?, Bucket::new(2_000, "900k/min")?)));
+    let limits = (Bucket::new(10, "3000/min")?, Bucket::new(2_000, "900k/min")?);
+    // The names are those in the API's headers, such as `x-ratelimit-remaining-tokens`.
+    let quota = Arc::new(Throttle::builder(limits).counts(["requests", "tokens"]).build());
     let limit = RateLimit::new(Arc::clone(&quota)).cost([1, ESTIMATE]);
     let agent = ureq::Agent::config_builder().proxy(None).middleware(limit).build().new_agent();
 

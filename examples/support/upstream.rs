@@ -76,4 +76,9 @@ impl Meter {
         self.level += if fits { amount } else { 0.0 };
         fits
     }
+
+    /// How much more would have fitted at the last call.
+    pub fn room(&self) -> u64 {
+        (self.brim - self.level) as u64
+    }
 }
