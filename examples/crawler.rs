@@ -53,12 +53,15 @@ async fn fetch(client: ClientWithMiddleware, url: Url) -> Result<(Vec<Url>, u32)
 }
 
 async fn crawl(name: &str, site: &Upstream, client: &ClientWithMiddleware) -> Result<(), Failure> {
-    let (start, mut pages, mut refusals) = (Instant::now(), 0, 0);
+    let start = Instant::now();
+    let mut pages = 0;
+    let mut refusals = 0;
     let mut fetches = JoinSet::new();
     fetches.spawn(fetch(client.clone(), Url::parse(&site.url)?.join("1")?));
     while let Some(page) = fetches.join_next().await {
         let (links, refused) = page??;
-        (pages, refusals) = (pages + 1, refusals + refused);
+        pages += 1;
+        refusals += refused;
         for link in links {
             fetches.spawn(fetch(client.clone(), link));
         }
@@ -71,10 +74,12 @@ async fn crawl(name: &str, site: &Upstream, client: &ClientWithMiddleware) -> Re
 }
 
 fn main() -> Result<(), Failure> {
-    let (large, busy) = (start_site(20.0, false)?, start_site(20.0, true)?);
+    let large = start_site(20.0, false)?;
+    let busy = start_site(20.0, true)?;
     let small = start_site(6.0, false)?;
 
-    let (small_host, gentle) = (small.url.replace("http://", ""), Bucket::new(1, "6/s")?);
+    let small_host = small.url.replace("http://", "");
+    let gentle = Bucket::new(1, "6/s")?;
     let hosts = Keyed::<String, _>::builder(Bucket::new(2, "20/s")?)
         .per_key(move |host| (*host == small_host).then(|| gentle.clone()))
         .build();
