@@ -12,6 +12,8 @@ pages! {
     #[cfg(all(feature = "reqwest", feature = "serde", feature = "tower", feature = "ureq"))]
     adapters: "../docs/adapters.md",
     algorithms: "../docs/algorithms.md",
+    #[cfg(all(feature = "reqwest", feature = "ureq"))]
+    clients: "../docs/clients.md",
     comparison: "../docs/comparison.md",
     design: "../docs/design.md",
     keys: "../docs/keys.md",
