@@ -82,12 +82,13 @@ impl<A: Algorithm> Middleware for RateLimit<A> {
         let own_timeout = request.timeout().map(|&timeout| (timeout, Instant::now()));
         let patience = self.gate.patience(request.timeout().copied());
         let permit = call.limit.wait_async(call.cost, patience).await.map_err(Error::middleware)?;
+        let flight = self.gate.start(permit);
         *request.timeout_mut() =
             own_timeout.map(|(timeout, start)| timeout.saturating_sub(start.elapsed()));
 
         let mut response = next.run(request, extensions).await?;
         let status = response.status();
-        let charge = self.gate.report(call, permit, status, response.headers(), || uri(&response));
+        let charge = self.gate.report(call, flight, status, response.headers(), || uri(&response));
         charge.attach(response.extensions_mut());
         Ok(response)
     }

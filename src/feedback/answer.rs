@@ -32,8 +32,8 @@ pub struct Feedback<C = u64> {
     /// Whether buckets are emptied as well as paused.
     pub(crate) drains: bool,
     pub(super) retry_after: Option<Duration>,
-    quotas: [Option<Quota>; MAX_COUNTS],
-    max_pause: Duration,
+    pub(super) quotas: [Option<Quota>; MAX_COUNTS],
+    pub(super) max_pause: Duration,
 }
 
 impl<C: Cost> Feedback<C> {

@@ -34,15 +34,15 @@ pub(crate) type Names = [Option<Name>; MAX_MEMBERS];
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Quota {
     pub(super) name: Name,
-    counted: Counted,
+    pub(super) counted: Counted,
     pub(super) remaining: u64,
     pub(super) reset: Span,
-    refill: Refill,
+    pub(super) refill: Refill,
 }
 
 /// What a count is of, as far as that is known without the builder's `counts`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Counted {
+pub(super) enum Counted {
     Calls,
     Member(u8),
     /// Its name is `tokens`.

@@ -9,12 +9,14 @@ use ::http::request::Parts;
 use ::http::{Extensions, HeaderMap, StatusCode, Uri};
 
 use super::charge::{Charge, Estimate};
+use super::flight::{Flight, Flights};
 use super::limit::{Limit, Route, Routes};
 use crate::algorithm::Algorithm;
 use crate::{ConfigError, Cost, Feedback, Keyed, Permit, Throttle};
 
 pub(crate) struct Gate<C> {
     scope: Scope<C>,
+    flights: Flights<C>,
     pub(crate) cost: C,
     pub(crate) timeout: Option<Duration>,
     pub(crate) max_pause: Duration,
@@ -53,7 +55,13 @@ impl<C: Cost> Gate<C> {
     }
 
     fn new(scope: Scope<C>) -> Self {
-        Self { scope, cost: C::from_fn(|_| 1), timeout: None, max_pause: Duration::from_secs(3600) }
+        Self {
+            scope,
+            flights: Flights::new(),
+            cost: C::from_fn(|_| 1),
+            timeout: None,
+            max_pause: Duration::from_secs(3600),
+        }
     }
 
     /// The `request` is copied only if it takes a key.
@@ -77,17 +85,21 @@ impl<C: Cost> Gate<C> {
         self.timeout.into_iter().chain(own).min()
     }
 
+    /// The request is about to be sent.
+    pub(crate) fn start(&self, permit: Permit<C>) -> Flight<'_, C> {
+        self.flights.start(permit)
+    }
+
     /// Reports a response, which came from the URI that `answered` gives if that is known. Returns
     /// what settles the permit later.
     pub(crate) fn report(
         &self,
         mut call: Call<C>,
-        permit: Permit<C>,
+        mut flight: Flight<'_, C>,
         status: StatusCode,
         headers: &HeaderMap,
         answered: impl FnOnce() -> Option<Uri>,
     ) -> Charge<C> {
-        let copy_of_permit = || permit.issuer.permit(permit.grant);
         let mut feedback = self.feedback(status, headers);
         if feedback.is_news(call.cost)
             && let Some(other) = call.redirected(answered)
@@ -99,17 +111,22 @@ impl<C: Cost> Gate<C> {
                 refusal = refusal.retry_after(pause.into());
             }
             feedback.is_throttled = false;
-            other.report(copy_of_permit(), feedback);
+            other.report(flight.permit(), feedback);
             feedback = refusal;
         }
 
         let limit = call.limit;
+        let permit = flight.permit();
+        let correction = flight.end(&mut feedback);
         if feedback.is_throttled {
             // The upstream did no work for it, so it counts only as a request.
             limit.report(permit, feedback.cost(call.cost.least(C::from_fn(|_| 1))));
             return Charge::settled();
         }
-        limit.report(copy_of_permit(), feedback);
+        limit.report(flight.permit(), feedback);
+        if let Some((newest, counts)) = correction {
+            limit.report(newest, counts);
+        }
         Charge::new(move |actual| limit.settle(permit, actual))
     }
 

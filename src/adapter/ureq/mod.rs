@@ -98,6 +98,7 @@ impl<A: Algorithm> Middleware for RateLimit<A> {
             }
             error => Error::Other(error.into()),
         })?;
+        let flight = self.gate.start(permit);
 
         let request = configure(Request::from_parts(parts, body), settings, start.elapsed())?;
         let mut response = match next.handle(request) {
@@ -105,7 +106,7 @@ impl<A: Algorithm> Middleware for RateLimit<A> {
             // Middleware further in may make this error too.
             Err(Error::StatusCode(code)) => {
                 let status = StatusCode::from_u16(code).unwrap_or_default();
-                self.gate.report(call, permit, status, &HeaderMap::new(), || None);
+                self.gate.report(call, flight, status, &HeaderMap::new(), || None);
                 return Err(Error::StatusCode(code));
             }
             Err(error) => return Err(error),
@@ -114,7 +115,7 @@ impl<A: Algorithm> Middleware for RateLimit<A> {
         if response.extensions().is_empty() {
             response.extensions_mut().insert(MadeUp);
         }
-        let charge = self.gate.report(call, permit, status, response.headers(), || uri(&response));
+        let charge = self.gate.report(call, flight, status, response.headers(), || uri(&response));
         charge.attach(response.extensions_mut());
 
         let is_error = status.is_client_error() || status.is_server_error();
