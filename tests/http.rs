@@ -433,6 +433,18 @@ fn ureq_fills_its_tls_cache_if_the_middleware_makes_the_errors() {
 }
 
 #[test]
+fn ureq_reuses_its_connection_though_each_request_has_its_own_settings() {
+    let server = answering(200, &[]);
+    let config = Config::builder().proxy(None).middleware(RateLimit::new(full(3, "1/s").0));
+    let spy = Spy::default();
+    let agent = spy.agent(config.build());
+    for _ in 0..3 {
+        agent.get(format!("https://{}", host(&server))).call().unwrap();
+    }
+    assert_eq!(spy.0.lock().unwrap().len(), 1);
+}
+
+#[test]
 fn ureq_hands_back_the_response_if_asked_to() {
     let server = answering(429, &[("Retry-After", "30")]);
     let call = |as_error| {
