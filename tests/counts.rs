@@ -7,7 +7,7 @@ mod support;
 use http::StatusCode;
 use penstock::algorithm::Bucket;
 use penstock::{Cost, Feedback, ManualClock, Throttle, TokenBucket};
-use support::{full, hint, manual, secs};
+use support::{full, hint, manual, ms, secs};
 
 /// A 200 with these headers.
 fn answer<C: Cost>(headers: &[(&str, &str)]) -> Feedback<C> {
@@ -99,5 +99,24 @@ fn count_is_of_points_if_it_is_named_and_otherwise_of_calls() {
     for (bucket, calls) in [(builder().counts(["graphql"]).build(), 1), (builder().build(), 60)] {
         bucket.report(bucket.try_acquire(50).unwrap(), github("graphql", "60", "600"));
         assert_eq!(passing(&bucket, 50), calls);
+    }
+}
+
+#[test]
+fn count_with_only_a_window_lets_the_whole_quota_through_and_no_more() {
+    for rate in ["10/s", "12/s", "20/s", "100/s"] {
+        let (bucket, clock) = full(10, rate);
+        // The upstream takes 100 calls in each window of 10 s, and does not say when that ends.
+        let mut used = [0_u64; 30];
+        while let Some(used) = used.get_mut(clock.elapsed().as_secs() as usize / 10) {
+            if let Ok(permit) = bucket.try_acquire(1) {
+                *used += 1;
+                let remaining = format!("{};w=10", 100_u64.saturating_sub(*used));
+                bucket.report(permit, answer(&[("ratelimit-remaining", &remaining)]));
+            }
+            clock.advance(ms(10));
+        }
+        assert!(used.iter().all(|&used| used <= 100), "{rate}: {used:?}");
+        assert!(used.iter().sum::<u64>() >= 2_850, "{rate}: {used:?}");
     }
 }

@@ -99,5 +99,7 @@ impl<C: Cost> Overlap<C> {
 /// would lose the estimates of all slow calls twice.
 fn calls_per_window<C>(feedback: &mut Feedback<C>) -> impl Iterator<Item = &mut Quota> {
     let quotas = feedback.quotas.iter_mut().flatten();
-    quotas.filter(|quota| quota.counted == Counted::Calls && quota.refill == Refill::AtReset)
+    quotas.filter(|quota| {
+        quota.counted == Counted::Calls && !matches!(quota.refill, Refill::Steadily(_))
+    })
 }

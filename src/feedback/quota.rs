@@ -56,6 +56,8 @@ pub(super) enum Counted {
 #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only headers tell of a refill"))]
 pub(super) enum Refill {
     AtReset,
+    /// By the reset at the latest, which is only the length of its window.
+    WithinWindow,
     /// All along, so that it has reached its size at the reset. The size may be unknown.
     Steadily(Option<u64>),
 }
@@ -76,6 +78,8 @@ pub struct Remaining {
     pub(crate) unit: Unit,
     pub(crate) count: u64,
     pub(crate) reset: Span,
+    /// Whether `reset` is only the length of a window, which began at some time before.
+    pub(crate) is_window: bool,
     /// How much each tick adds before the reset.
     pub(crate) speed: f64,
 }
@@ -115,20 +119,27 @@ impl Quota {
                 let refill = match (counted, self.refill) {
                     (Counted::Calls, refill) => refill,
                     _ if self.remaining > 0 => return None,
-                    (_, Refill::AtReset) => Refill::AtReset,
                     (_, Refill::Steadily(_)) => Refill::Steadily(None),
+                    (_, refill) => refill,
                 };
                 (Unit::Calls { member: cheapest, each }, calls_per_tick(cost, &spec), refill)
             }
         };
         let speed = match refill {
-            Refill::AtReset => 0.0,
+            Refill::AtReset | Refill::WithinWindow => 0.0,
             Refill::Steadily(None) => own_speed,
             Refill::Steadily(Some(size)) => {
                 size.saturating_sub(self.remaining) as f64 / self.reset.0 as f64
             }
         };
-        Some(Remaining { name: self.name, unit, count: self.remaining, reset: self.reset, speed })
+        Some(Remaining {
+            name: self.name,
+            unit,
+            count: self.remaining,
+            reset: self.reset,
+            is_window: refill == Refill::WithinWindow,
+            speed,
+        })
     }
 
     fn member<C: Tokens>(&self, names: &Names, cost: C) -> Option<usize> {

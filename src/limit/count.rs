@@ -37,7 +37,7 @@ impl Unit {
 impl<C: Tokens> Count<C> {
     /// So much remained after the grant with the serial `heard`, and the limit has got to `granted`.
     pub(crate) fn new(said: Remaining, heard: Serial<C>, granted: Serial<C>, now: Instant) -> Self {
-        let Remaining { name, unit, count, reset, speed } = said;
+        let Remaining { name, unit, count, reset, speed, .. } = said;
         let left = 0_i64.saturating_add_unsigned(count);
         let mut count = Self { name, unit, heard, left, since: now, until: now + reset, speed };
         if granted.is_after(&heard) {
@@ -56,7 +56,12 @@ impl<C: Tokens> Count<C> {
         now: Instant,
     ) {
         let is_older = self.heard.is_after(&serial);
-        let new = Self::new(said, if is_older { self.heard } else { serial }, granted, now);
+        let mut new = Self::new(said, if is_older { self.heard } else { serial }, granted, now);
+        let has_risen = serial.is_after(&self.heard) && new.left > self.left;
+        if said.is_window && !has_risen {
+            // It is the same window, and that had begun when it was first heard of.
+            new.until = new.until.min(self.until);
+        }
         if !is_older || new.left_at(now) < self.left_at(now) {
             *self = new;
         }

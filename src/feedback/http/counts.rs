@@ -84,7 +84,9 @@ impl<'a> Family<'a> {
         // A gateway may add its own count under the same header.
         let remaining = self.headers.all(self.header("remaining")).filter_map(leading_count).min();
         let Some(reset) = self.get("reset-after").or_else(|| self.get("reset")) else {
-            return Stated::new(name, remaining, self.window());
+            let window = self.window();
+            let refill = if window.is_some() { Refill::WithinWindow } else { Refill::AtReset };
+            return Some(Stated { refill, ..Stated::new(name, remaining, window)? });
         };
         let mut stated = Stated::new(name, remaining, Some(self.headers.until_reset(reset)?))?;
         // These are the model APIs' buckets, whose reset says when they are full.
