@@ -6,7 +6,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use super::error::StoreError;
@@ -80,6 +82,8 @@ pub(super) struct Dispatcher {
     pub(super) timeout: Duration,
     pub(super) clock: Clock,
     pub(super) health: Health,
+    /// Each limiter takes the next, and its keys differ in the low half.
+    pub(super) next_id: AtomicU64,
     /// A child that was forked has no thread, and shares its parent's connection.
     process: u32,
     /// A client's lock may be held when this is taken, but never the reverse.
@@ -290,6 +294,7 @@ impl Owner {
             timeout,
             clock,
             health: Health::default(),
+            next_id: AtomicU64::new(RandomState::new().hash_one(())),
             process: std::process::id(),
             state: Mutex::default(),
             has_work: Condvar::new(),

@@ -1,6 +1,5 @@
 //! How a limiter is tied to a name in a store.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -46,10 +45,10 @@ impl Placement {
         let dispatcher = Arc::clone(&owner.dispatcher);
         let tie = Tie {
             options: Options { is_simulated: dispatcher.clock.is_simulated(), ..options },
+            id: dispatcher.next_id.fetch_add(1 << 32, Ordering::Relaxed),
             dispatcher,
             name,
             fallback: self.fallback,
-            id: RandomState::new().hash_one(()),
             last_number: AtomicU64::new(0),
             stats: Mutex::new(Stats::new()),
         };

@@ -21,6 +21,8 @@ mod link;
 pub(crate) mod listing;
 pub(crate) mod protocol;
 mod session;
+#[cfg(all(test, feature = "_async"))]
+mod tests;
 
 pub(crate) use self::client::Client;
 pub use self::error::StoreError;

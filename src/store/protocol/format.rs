@@ -45,7 +45,7 @@ structs! {
     sliding_counter::Counts { since, current, previous }
     Count<Wide> { name, unit, heard, left, since, until, speed }
     RefundCap { void_up_to, capped_up_to, room }
-    Remaining { name, unit, count, reset, speed }
+    Remaining { name, unit, count, reset, speed, is_window }
     Grant<Wide> { cost, time, serial }
     Serial<Wide> { tokens, calls, life }
     Demand<Wide> { cost, calls, weight }
