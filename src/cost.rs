@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use crate::{AcquireError, Rate};
 
 /// A number of tokens: `u64`, or `[u64; N]` for a tuple of `N` limits. This trait is sealed.
+#[expect(private_bounds, reason = "that seals it")]
 pub trait Cost: Copy + Debug + Eq + Send + Sync + Unpin + 'static + Tokens {
     /// One rate for each limit: [`Rate`], or `[Rate; N]` for a tuple.
     type Rates: Copy + Debug + PartialEq + Send + Sync + Rates;
@@ -22,7 +23,7 @@ impl<const N: usize> Cost for [u64; N] {
 pub(crate) const MAX_MEMBERS: usize = 4;
 
 /// The arithmetic of a [`Cost`], member by member.
-pub trait Tokens: Copy {
+pub(crate) trait Tokens: Copy {
     const MEMBERS: usize;
 
     fn from_fn(member: impl FnMut(usize) -> u64) -> Self;
@@ -72,10 +73,12 @@ pub trait Tokens: Copy {
     }
 
     /// As a cost of the largest tuple. The members that it does not have are zero.
+    #[cfg(feature = "_store")]
     fn widen(self) -> [u64; MAX_MEMBERS] {
         std::array::from_fn(|index| if index < Self::MEMBERS { self.member(index) } else { 0 })
     }
 
+    #[cfg(feature = "_store")]
     fn narrow(wide: [u64; MAX_MEMBERS]) -> Self {
         Self::from_fn(|index| wide[index])
     }
@@ -126,7 +129,7 @@ impl<const N: usize> Tokens for [u64; N] {
 }
 
 /// One rate for each member.
-pub trait Rates {
+pub(crate) trait Rates {
     fn from_fn(member: impl FnMut(usize) -> Rate) -> Self;
 
     fn member(&self, index: usize) -> Rate;

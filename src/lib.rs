@@ -50,7 +50,7 @@
 //! | `redis-tls` | `rediss://` URLs, on the platform's TLS library |
 
 #![forbid(unsafe_code)]
-#![warn(missing_docs)]
+#![warn(missing_docs, unnameable_types, unreachable_pub)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 // From the bottom up. Each group uses only those before it.

@@ -11,7 +11,7 @@ use crate::sync::{self, Condvar, Mutex, MutexGuard};
 /// A notification is remembered until the waiter resets it, so none is lost between releasing a
 /// limiter's lock and falling asleep. It only means "look again", so one too many is harmless.
 #[derive(Debug, Default)]
-pub struct Notifier {
+pub(crate) struct Notifier {
     state: Mutex<State>,
     condvar: Condvar,
 }

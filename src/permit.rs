@@ -44,7 +44,7 @@ impl<C: Copy> Permit<C> {
 
 /// What a limit has to know of a grant to settle it later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Grant<C> {
+pub(crate) struct Grant<C> {
     pub(crate) cost: C,
     pub(crate) time: Instant,
     pub(crate) serial: Serial<C>,
@@ -52,7 +52,7 @@ pub struct Grant<C> {
 
 /// All that a limit has granted up to some moment. It puts grants in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Serial<C> {
+pub(crate) struct Serial<C> {
     pub(crate) tokens: C,
     /// It wraps, so only differences count.
     pub(crate) calls: u32,
@@ -90,7 +90,7 @@ impl<C: Tokens> Grant<C> {
 
 /// Tells one limit's permits from those of every other limiter and key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Issuer(pub(crate) u32);
+pub(crate) struct Issuer(pub(crate) u32);
 
 impl Issuer {
     pub(crate) fn random() -> Self {

@@ -47,7 +47,7 @@ impl Drop for Holder {
 struct Counter(AtomicU64);
 
 #[derive(Debug)]
-pub struct Tally {
+pub(crate) struct Tally {
     /// The seat of the first thread to count, and its counter. While it is alone, nothing is allocated.
     first_seat: AtomicU32,
     first: AtomicU64,

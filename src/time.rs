@@ -7,11 +7,11 @@ use std::time::Duration;
 
 /// A point in time: the ticks since a clock's origin.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Instant(pub(crate) u64);
+pub(crate) struct Instant(pub(crate) u64);
 
 /// A length of time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Span(pub(crate) u64);
+pub(crate) struct Span(pub(crate) u64);
 
 impl Instant {
     pub(crate) const ORIGIN: Self = Self(0);

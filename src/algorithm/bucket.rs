@@ -11,7 +11,7 @@ use crate::{ConfigError, IntoRate, Rate};
 
 /// What is in a bucket. Nothing runs in the background: the refill is added when tokens are taken.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Balance {
+pub(crate) struct Balance {
     /// The whole tokens that were there at `last_refill`. It is below zero after a debt.
     pub(crate) tokens: f64,
     /// During a pause this is the pause's end, so that nothing is added before then.
@@ -121,7 +121,7 @@ impl Refill {
 ///
 /// To keep the sums exact, a token is `period` parts, and each tick adds `count` of them.
 #[derive(Clone, Copy, Debug)]
-pub struct Refill {
+pub(crate) struct Refill {
     capacity: u64,
     count: u64,
     period: u64,
@@ -150,6 +150,8 @@ fn divide(parts: u128, by: u64) -> u128 {
 impl Rule for Refill {
     type Cost = u64;
     type State = Balance;
+
+    const REFILLS_STEADILY: bool = true;
 
     fn from_specs(spec: impl Fn(usize) -> Spec) -> Self {
         let spec @ Spec { capacity, count, period, rate, .. } = spec(0);
@@ -283,7 +285,7 @@ pub struct Bucket {
     state: Balance,
 }
 
-algorithm!(Bucket: Refill, refills_steadily: true);
+algorithm!(Bucket: Refill);
 
 impl Bucket {
     /// A full bucket of `capacity` tokens that refills at `rate`.

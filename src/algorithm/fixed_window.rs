@@ -28,7 +28,7 @@ pub struct FixedWindow {
     state: Count,
 }
 
-algorithm!(FixedWindow: Fixed, refills_steadily: false);
+algorithm!(FixedWindow: Fixed);
 
 impl FixedWindow {
     /// Windows of the rate's period, each of which admits its count.
@@ -42,10 +42,10 @@ impl FixedWindow {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Fixed(Spec);
+pub(crate) struct Fixed(Spec);
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Count {
+pub(crate) struct Count {
     /// When counting began: the window's start, or later if the period has changed.
     pub(crate) since: Instant,
     pub(crate) used: u64,

@@ -13,7 +13,7 @@ use crate::time::Instant;
 const BURST_FADES: f64 = 64.0;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct History {
+pub(crate) struct History {
     pub(crate) last_full: Instant,
     /// The tokens of the current burst: all that were granted, less what has faded.
     pub(crate) burst: f64,

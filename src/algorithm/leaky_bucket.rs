@@ -30,7 +30,7 @@ pub struct LeakyBucket {
     state: Balance,
 }
 
-algorithm!(LeakyBucket: Drip, refills_steadily: true);
+algorithm!(LeakyBucket: Drip);
 
 impl LeakyBucket {
     /// A drip at `rate`, whose first grant is due at once.
@@ -45,11 +45,13 @@ impl LeakyBucket {
 
 /// A bucket of capacity zero. A grant is due when the last one has been paid off.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Drip(Refill);
+pub(crate) struct Drip(Refill);
 
 impl Rule for Drip {
     type Cost = u64;
     type State = Balance;
+
+    const REFILLS_STEADILY: bool = true;
 
     fn from_specs(spec: impl Fn(usize) -> Spec) -> Self {
         Self(Refill::from_specs(spec))

@@ -12,7 +12,7 @@ use crate::time::{Instant, Span};
 const MOST_HELD: u64 = 1 << 62;
 
 #[derive(Clone, Debug, Default)]
-pub struct Log {
+pub(crate) struct Log {
     /// No two have the same time.
     entries: VecDeque<Entry>,
     /// The number of the last token that was dropped from the log.

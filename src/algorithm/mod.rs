@@ -32,3 +32,4 @@ pub use self::leaky_bucket::LeakyBucket;
 pub use self::sliding_counter::SlidingCounter;
 pub use self::sliding_log::SlidingLog;
 pub use self::traits::Algorithm;
+pub(crate) use self::traits::HasRule;

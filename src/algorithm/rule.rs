@@ -29,12 +29,15 @@ pub(crate) fn try_take<R: Rule>(
 /// An algorithm's settings and arithmetic. The state is apart, so that an idle key holds only that.
 ///
 /// A `now` that goes back never adds tokens or reopens a window.
-pub trait Rule: Copy + Debug + PartialEq + Send + Sync + 'static {
+pub(crate) trait Rule: Copy + Debug + PartialEq + Send + Sync + 'static {
     type Cost: Cost;
     type State: Clone + Debug + Send + Sync;
 
     /// Whether [`Spec::calendar_shift`] matters to it.
     const FOLLOWS_CALENDAR: bool = false;
+
+    /// Whether tokens come back at a steady rate, and not by the window.
+    const REFILLS_STEADILY: bool = false;
 
     /// Makes a rule from the settings of each member. Only a tuple has more than one.
     fn from_specs(spec: impl Fn(usize) -> Spec) -> Self;

@@ -30,7 +30,7 @@ pub struct SlidingCounter {
     state: Counts,
 }
 
-algorithm!(SlidingCounter: Weighted, refills_steadily: false);
+algorithm!(SlidingCounter: Weighted);
 
 impl SlidingCounter {
     /// Windows of the rate's period, limited to its count.
@@ -44,10 +44,10 @@ impl SlidingCounter {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Weighted(Spec);
+pub(crate) struct Weighted(Spec);
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
+pub(crate) struct Counts {
     /// When `current` began: the window's start, or later if the period has changed.
     pub(crate) since: Instant,
     pub(crate) current: u64,

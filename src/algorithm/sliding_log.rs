@@ -31,7 +31,7 @@ pub struct SlidingLog {
     state: Log,
 }
 
-algorithm!(SlidingLog: Rolling, refills_steadily: false);
+algorithm!(SlidingLog: Rolling);
 
 impl SlidingLog {
     /// A rolling window of the rate's period, limited to its count.
@@ -70,7 +70,7 @@ impl Default for SlidingLog {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Rolling(Spec);
+pub(crate) struct Rolling(Spec);
 
 /// Up to this many entries a log is exact, whatever its [`Spec::resolution`].
 const ALWAYS_EXACT: usize = 64;

@@ -6,7 +6,7 @@ use crate::{ConfigError, Rate};
 
 /// Which algorithm a limit runs. The numbers are part of the stored formats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub(crate) enum Kind {
     Bucket = 1,
     LeakyBucket = 2,
     FixedWindow = 3,
@@ -34,7 +34,7 @@ impl Kind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Spec {
+pub(crate) struct Spec {
     pub(crate) kind: Kind,
     /// The rate as the user gave it.
     pub(crate) rate: Rate,
@@ -54,7 +54,7 @@ pub struct Spec {
 
 /// A change to a running limit.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Setting {
+pub(crate) enum Setting {
     Rate(Rate),
     Capacity(u64),
 }

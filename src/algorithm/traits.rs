@@ -7,30 +7,26 @@ use crate::Cost;
 /// algorithms, or a tuple of two to four of them. This trait is sealed.
 ///
 /// They take the algorithm's settings and start it afresh on their own clock.
-pub trait Algorithm: Sealed + Send + Sync + 'static {
+#[expect(private_bounds, reason = "that seals it")]
+pub trait Algorithm: HasRule<<Self as Algorithm>::Cost> + Send + Sync + 'static {
     /// `u64`, or `[u64; N]` for a tuple.
     type Cost: Cost;
+}
 
-    /// Whether tokens come back at a steady rate, as in the two buckets, and not by the window.
-    const REFILLS_STEADILY: bool;
+pub(crate) trait HasRule<C> {
+    type Rule: Rule<Cost = C>;
 
-    #[doc(hidden)]
-    type Rule: Rule<Cost = Self::Cost>;
-
-    #[doc(hidden)]
     fn rule(&self) -> Self::Rule;
 }
 
-pub trait Sealed {}
-
 /// Makes a struct of `rule` and `state` an [`Algorithm`] and a [`Limiter`](crate::Limiter).
 macro_rules! algorithm {
-    ($name:ident: $rule:ty, refills_steadily: $steadily:literal) => {
-        impl super::traits::Sealed for $name {}
-
+    ($name:ident: $rule:ty) => {
         impl super::traits::Algorithm for $name {
             type Cost = u64;
-            const REFILLS_STEADILY: bool = $steadily;
+        }
+
+        impl super::traits::HasRule<u64> for $name {
             type Rule = $rule;
 
             fn rule(&self) -> $rule {

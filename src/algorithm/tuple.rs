@@ -2,18 +2,18 @@
 
 use super::rule::Rule;
 use super::spec::Spec;
-use super::traits::{Algorithm, Sealed};
+use super::traits::{Algorithm, HasRule};
 use crate::permit::Grant;
 use crate::time::Instant;
 
 // A member at cost zero takes no part in a request: it is neither asked nor charged.
 macro_rules! tuple {
     ($n:literal: $($T:ident $i:tt),+) => {
-        impl<$($T: Algorithm<Cost = u64>),+> Sealed for ($($T,)+) {}
-
         impl<$($T: Algorithm<Cost = u64>),+> Algorithm for ($($T,)+) {
             type Cost = [u64; $n];
-            const REFILLS_STEADILY: bool = $($T::REFILLS_STEADILY)&&+;
+        }
+
+        impl<$($T: Algorithm<Cost = u64>),+> HasRule<[u64; $n]> for ($($T,)+) {
             type Rule = ($($T::Rule,)+);
 
             fn rule(&self) -> Self::Rule {

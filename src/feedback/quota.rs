@@ -64,7 +64,7 @@ pub(super) enum Refill {
 
 /// What a count goes down by with each grant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unit {
+pub(crate) enum Unit {
     /// One, whatever the grant costs. `available` shows it for this member, at `each` tokens a call.
     Calls { member: usize, each: u64 },
     /// The grant's cost for this member.
@@ -73,7 +73,7 @@ pub enum Unit {
 
 /// A remaining count, as a limit follows it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Remaining {
+pub(crate) struct Remaining {
     pub(crate) name: Name,
     pub(crate) unit: Unit,
     pub(crate) count: u64,

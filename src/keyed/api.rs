@@ -13,7 +13,7 @@ use crate::notifier::unlock_and_notify;
 use crate::scheduler::Control;
 use crate::sync::Ordering;
 use crate::wait;
-use crate::wait::handle::{self, Decided, Handle};
+use crate::wait::handle::{self, Access, Decided};
 use crate::{
     AcquireError, ConfigError, Feedback, IntoRate, Member, Permit, Rate, Request, Stats, Status,
 };
@@ -222,11 +222,19 @@ impl<K: Hash + Eq, A: Algorithm> Keyed<K, A> {
     }
 
     /// [`Throttle::member`](crate::Throttle::member) for `key`.
-    pub fn member<'a, const INDEX: usize>(
-        &'a self,
-        key: &'a (impl AsKey<K> + ?Sized),
-    ) -> Member<impl wait::Handle + 'a> {
-        Member::new::<INDEX>(Key::new(self, key))
+    pub fn member<const INDEX: usize>(&self, key: &(impl AsKey<K> + ?Sized)) -> Member<(&Self, K)>
+    where
+        K: Clone,
+    {
+        Member::new::<INDEX>((self, key.to_key()))
+    }
+}
+
+impl<K: Clone + Hash + Eq, A: Algorithm> wait::Holder for (&Keyed<K, A>, K) {
+    type Tokens = A::Cost;
+
+    fn handle(&self) -> impl wait::Handle<Cost = A::Cost> {
+        Key::new(self.0, &self.1)
     }
 }
 
@@ -234,7 +242,7 @@ impl<K: Hash + Eq, A: Algorithm> Keyed<K, A> {
 impl<K: Hash + Eq, A: Algorithm<Cost = u64>> Keyed<K, A> {
     /// [`Throttle::rate`](crate::Throttle::rate) for `key`.
     pub fn rate(&self, key: &(impl AsKey<K> + ?Sized)) -> Rate {
-        self.member::<0>(key).rate()
+        Member::new::<0>(Key::new(self, key)).rate()
     }
 
     /// [`Throttle::set_rate`](crate::Throttle::set_rate) for `key`.
@@ -243,7 +251,7 @@ impl<K: Hash + Eq, A: Algorithm<Cost = u64>> Keyed<K, A> {
         key: &(impl AsKey<K> + ?Sized),
         rate: impl IntoRate,
     ) -> Result<(), ConfigError> {
-        self.member::<0>(key).set_rate(rate)
+        Member::new::<0>(Key::new(self, key)).set_rate(rate)
     }
 
     /// [`Throttle::set_capacity`](crate::Throttle::set_capacity) for `key`.
@@ -252,7 +260,7 @@ impl<K: Hash + Eq, A: Algorithm<Cost = u64>> Keyed<K, A> {
         key: &(impl AsKey<K> + ?Sized),
         capacity: u64,
     ) -> Result<(), ConfigError> {
-        self.member::<0>(key).set_capacity(capacity)
+        Member::new::<0>(Key::new(self, key)).set_capacity(capacity)
     }
 }
 

@@ -8,11 +8,12 @@ use std::sync::Arc;
 /// A borrowed form of the key `K`, as `HashMap::get` takes: `K` itself, or `str` for a `String`, an
 /// `Arc<str>`, an `Rc<str>` or a `Box<str>`, and likewise for slices. It is copied only when the
 /// key is new. This trait is sealed.
+#[expect(private_bounds, reason = "that seals it")]
 pub trait AsKey<K>: Hash + Eq + Borrowed<K> {}
 
 impl<K, Q: Hash + Eq + Borrowed<K> + ?Sized> AsKey<K> for Q {}
 
-pub trait Borrowed<K> {
+pub(crate) trait Borrowed<K> {
     fn is(&self, key: &K) -> bool;
 
     fn to_key(&self) -> K;
@@ -31,7 +32,7 @@ impl<K: Borrow<Q>, Q: Eq + ToOwned<Owned: IntoKey<K>> + ?Sized> Borrowed<K> for 
 }
 
 /// `Into` for only a few types, so that `K` is still inferred from any other key.
-pub trait IntoKey<K> {
+pub(crate) trait IntoKey<K> {
     fn into_key(self) -> K;
 }
 

@@ -16,7 +16,7 @@ use crate::scheduler::{Control, Schedule};
 use crate::store::{Client, KeyPart, Link};
 use crate::tally::Tally;
 use crate::time::{Instant, Span};
-use crate::wait::handle::{self, Handle, Sealed, Verdict};
+use crate::wait::handle::{self, Access, Handle, Verdict};
 use crate::{AcquireError, Clock};
 
 /// Each new key pays for a look at this many others. Idle keys are then about one in eight.
@@ -53,11 +53,11 @@ struct Held<'a, K, A: Algorithm> {
     is_new: bool,
 }
 
-impl<K, A: Algorithm, Q: ?Sized> Sealed for Key<'_, K, A, Q> {}
-
 impl<K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Handle for Key<'_, K, A, Q> {
     type Cost = A::Cost;
+}
 
+impl<K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Access<A::Cost> for Key<'_, K, A, Q> {
     fn clock(&self) -> &Clock {
         &self.keyed.clock
     }
@@ -79,7 +79,7 @@ impl<K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Handle for Key<'_, K, A, Q> {
         verdict
     }
 
-    fn admit<T>(
+    fn visit<T>(
         self,
         cost: A::Cost,
         action: impl FnOnce(&mut dyn Schedule<A::Cost>) -> T,
@@ -89,7 +89,7 @@ impl<K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Handle for Key<'_, K, A, Q> {
             self.hold(self.lock(), cost)
         });
         match held {
-            Some(held) => Ok(self.visit(held, action)),
+            Some(held) => Ok(self.visit_held(held, action)),
             None => Err(self.keyed.too_many_keys()),
         }
     }
@@ -178,7 +178,7 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
         if self.keyed.link.is_some() {
             return Verdict::Undecided;
         }
-        // A request that can take nothing must leave no key behind, which `visit` sees to.
+        // A request that can take nothing must leave no key behind, which `visit_held` sees to.
         let is_worth_adding = rule::can_charge(&shard.rule, cost) && !shard.is_closed;
         let held = match self.place(&shard) {
             Some(place) => Some(Held { shard, place, is_new: false }),
@@ -279,7 +279,7 @@ impl<'a, K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Key<'a, K, A, Q> {
 
     /// Runs `action` on the key's scheduler, and files what is left where it now belongs. A key
     /// that was only looked at is not kept.
-    fn visit<T>(
+    fn visit_held<T>(
         self,
         Held { mut shard, place, is_new }: Held<'a, K, A>,
         action: impl FnOnce(&mut dyn Schedule<A::Cost>) -> T,

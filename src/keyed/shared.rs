@@ -7,7 +7,7 @@ use crossbeam_utils::CachePadded;
 use hashbrown::DefaultHashBuilder;
 
 use super::shard::Shard;
-use crate::algorithm::Algorithm;
+use crate::algorithm::{Algorithm, HasRule};
 use crate::events::event;
 use crate::limit::Limit;
 use crate::permit::Issuer;
@@ -32,7 +32,8 @@ const GRACE: Span = Span::secs(1);
 const WARNING_INTERVAL: Span = Span::secs(60);
 
 pub(super) type PerKey<K, A> = Box<dyn Fn(&K) -> Option<A> + Send + Sync>;
-pub(super) type LockedShard<'a, K, A> = MutexGuard<'a, Shard<K, <A as Algorithm>::Rule>>;
+pub(super) type LockedShard<'a, K, A> =
+    MutexGuard<'a, Shard<K, <A as HasRule<<A as Algorithm>::Cost>>::Rule>>;
 type Shards<K, R> = Box<[CachePadded<Mutex<Shard<K, R>>>]>;
 
 /// One limit for each host, tenant or other key: [`Throttle`](crate::Throttle)'s calls with a key

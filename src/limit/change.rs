@@ -15,7 +15,7 @@ use crate::time::{Instant, Span};
 const MOST_DRAINED: f64 = 60.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Change<C> {
+pub(crate) enum Change<C> {
     /// A grant really cost `actual`.
     Settle {
         grant: Grant<C>,

@@ -9,5 +9,4 @@ pub use self::priority::Priority;
 #[cfg(feature = "_store")]
 pub(crate) use self::priority::Shares;
 pub(crate) use self::wait_queue::WaitQueue;
-pub use self::waiter::Ticket;
-pub(crate) use self::waiter::{Totals, Waiter};
+pub(crate) use self::waiter::{Ticket, Totals, Waiter};

@@ -11,7 +11,7 @@ use crate::time::{Instant, Span};
 
 /// Names one waiter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket {
+pub(crate) struct Ticket {
     pub(super) serial: u64,
     pub(crate) priority: Priority,
 }

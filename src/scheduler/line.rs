@@ -9,7 +9,7 @@ use crate::time::Instant;
 use crate::{Cost, Stats};
 
 #[derive(Debug)]
-pub struct Line<C: Cost> {
+pub(crate) struct Line<C: Cost> {
     pub(crate) queue: WaitQueue<C>,
     /// Those in the queue of whom only a store can tell whether they have to wait at all. Until it
     /// has, they do not count as waiting.

@@ -12,5 +12,5 @@ pub(crate) mod supply;
 mod tests;
 
 pub(crate) use self::local::Local;
-pub use self::schedule::{Ask, Control, Schedule, Step};
-pub use self::state::{Options, Scheduler};
+pub(crate) use self::schedule::{Ask, Control, Schedule, Step};
+pub(crate) use self::state::{Options, Scheduler};

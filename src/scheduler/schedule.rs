@@ -13,7 +13,7 @@ use crate::{AcquireError, ConfigError, Cost, Feedback, Permit, Priority, Rate, S
 
 /// A request that is prepared to wait.
 #[derive(Clone, Copy, Debug)]
-pub struct Ask<C> {
+pub(crate) struct Ask<C> {
     pub(crate) cost: C,
     pub(crate) priority: Priority,
     pub(crate) timeout: Span,
@@ -52,7 +52,7 @@ impl<C: Copy> Ask<C> {
 
 /// What a caller does next.
 #[derive(Debug, PartialEq)]
-pub enum Step<C> {
+pub(crate) enum Step<C> {
     Done(Outcome<C>),
     /// Sleep until `alarm` or until notified, and then [`poll`](Schedule::poll).
     Sleep {
@@ -63,7 +63,7 @@ pub enum Step<C> {
 
 /// A change to a running limit. Each takes effect for those already waiting.
 #[derive(Debug)]
-pub enum Control<C> {
+pub(crate) enum Control<C> {
     Settle(Permit<C>, C),
     Report(Permit<C>, Feedback<C>),
     Change(Change<C>),
@@ -83,7 +83,7 @@ impl<C: Cost> Control<C> {
 }
 
 /// One limit and those who wait on it, whether the tokens are in this process or in a store.
-pub trait Schedule<C: Cost> {
+pub(crate) trait Schedule<C: Cost> {
     /// Grants `cost` if it fits and nobody is in line. It gives `None` if only a store can tell.
     fn try_take(&mut self, cost: C) -> Option<Outcome<C>>;
 
@@ -94,10 +94,12 @@ pub trait Schedule<C: Cost> {
     fn poll(&mut self, ticket: Ticket) -> Step<C>;
 
     /// Withdraws a request. If it was granted unseen, it is settled at cost zero.
+    #[cfg_attr(not(feature = "_async"), allow(dead_code, reason = "only a task is cancelled"))]
     fn cancel(&mut self, ticket: Ticket);
 
     /// Makes sure that a permit may be spent now, however long it has been held. If it may not, it
     /// is settled at cost zero, and its holder has to ask again.
+    #[cfg_attr(not(feature = "tokio"), allow(dead_code, reason = "only adapters renew"))]
     fn renew(&mut self, permit: Permit<C>) -> Option<Permit<C>>;
 
     fn control(&mut self, control: &Control<C>);

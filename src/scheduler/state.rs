@@ -24,7 +24,7 @@ pub(crate) const MAX_BACKDATING: Span = Span::millis(2);
 
 /// A scheduler's settings, apart from its rule.
 #[derive(Clone, Copy, Debug)]
-pub struct Options {
+pub(crate) struct Options {
     pub(crate) issuer: Issuer,
     pub(crate) max_waiters: u32,
     pub(crate) names: Names,
@@ -58,7 +58,7 @@ impl Options {
 /// between, nobody in line is due. Afterwards the head's alarm is not after its turn, and no other
 /// alarm is too late by more than its tolerance.
 #[derive(Debug)]
-pub struct Scheduler<S: Supply> {
+pub(crate) struct Scheduler<S: Supply> {
     pub(crate) limit: S,
     /// It never goes back.
     pub(crate) now: Instant,

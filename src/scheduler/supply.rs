@@ -10,11 +10,11 @@ use crate::time::{Instant, Span};
 use crate::{AcquireError, Cause, Cost};
 
 /// For how long each of four causes holds back one more token.
-pub type Holds = [(Cause, Span); 4];
+pub(crate) type Holds = [(Cause, Span); 4];
 
 /// The line, the permits and what the upstream says are the scheduler's own. This is all that
 /// differs. Times are on this process's clock, except in a [`Grant`].
-pub trait Supply {
+pub(crate) trait Supply {
     type Cost: Cost;
 
     /// One member's settings in force, and as they were configured.

@@ -15,10 +15,10 @@ use crate::{Clock, Cost, Stats};
 pub(crate) struct Placement(());
 
 #[derive(Clone, Debug)]
-pub struct Link<C>(Infallible, PhantomData<C>);
+pub(crate) struct Link<C>(Infallible, PhantomData<C>);
 
 #[derive(Clone, Debug)]
-pub struct Client<C>(Infallible, PhantomData<C>);
+pub(crate) struct Client<C>(Infallible, PhantomData<C>);
 
 #[allow(dead_code, reason = "only a store reads it")]
 pub(crate) enum KeyPart<'a> {

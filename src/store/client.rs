@@ -19,7 +19,7 @@ use crate::{Cost, Stats};
 
 /// One stored limit in this process.
 #[derive(Clone, Debug)]
-pub struct Client<C: Cost>(Arc<Shared<C>>);
+pub(crate) struct Client<C: Cost>(Arc<Shared<C>>);
 
 #[derive(Debug)]
 struct Shared<C: Cost> {

@@ -80,7 +80,7 @@ impl<C> Tie<C> {
 
 /// One limiter's way to its store, which it keeps open.
 #[derive(Clone, Debug)]
-pub struct Link<C> {
+pub(crate) struct Link<C> {
     pub(super) tie: Arc<Tie<C>>,
     _owner: Arc<Owner>,
 }

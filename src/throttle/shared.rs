@@ -10,7 +10,7 @@ use crate::scheduler::{Local, Options, Schedule, Scheduler};
 use crate::store::{Client, KeyPart, Link};
 use crate::sync::{AtomicU32, Mutex, Ordering};
 use crate::tally::Tally;
-use crate::wait::handle::{Handle, Sealed, Verdict};
+use crate::wait::handle::{Access, Handle, Verdict};
 use crate::{AcquireError, Clock, Stats};
 
 /// A token bucket that threads share in an `Arc`. See [`Throttle`] for its methods.
@@ -65,11 +65,11 @@ struct Locked<R: Rule> {
     loans: Loans,
 }
 
-impl<A: Algorithm> Sealed for &Throttle<A> {}
-
 impl<A: Algorithm> Handle for &Throttle<A> {
     type Cost = A::Cost;
+}
 
+impl<A: Algorithm> Access<A::Cost> for &Throttle<A> {
     fn clock(&self) -> &Clock {
         &self.clock
     }
@@ -87,7 +87,7 @@ impl<A: Algorithm> Handle for &Throttle<A> {
         }
     }
 
-    fn admit<T>(
+    fn visit<T>(
         self,
         _: A::Cost,
         action: impl FnOnce(&mut dyn Schedule<A::Cost>) -> T,

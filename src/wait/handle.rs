@@ -11,56 +11,49 @@ use crate::{AcquireError, Clock, Cost, Feedback, Permit, Status};
 
 /// What a [`Request`](crate::Request) borrows: a `&Throttle`, or a [`Key`](crate::Key) of a
 /// `Keyed`. This trait is sealed.
-pub trait Handle: Copy + Unpin + Sealed {
+#[expect(private_bounds, reason = "that seals it")]
+pub trait Handle: Access<<Self as Handle>::Cost> + Unpin {
     /// The limit's cost.
     type Cost: Cost;
+}
 
-    #[doc(hidden)]
+/// How a call gets to its limit.
+pub(crate) trait Access<C: Cost>: Copy {
     fn clock(&self) -> &Clock;
 
-    #[doc(hidden)]
     fn issuer(self) -> Issuer;
 
     /// Decides without waiting if that is quick: it never looks at the line or at a store.
-    #[doc(hidden)]
-    fn try_quickly(self, cost: Self::Cost) -> Verdict<Self::Cost>;
+    fn try_quickly(self, cost: C) -> Verdict<C>;
 
     /// Locks the limit, brings it up to date and runs `action`. Then wakes whom that calls for.
     /// It fails only if a new key would be charged `cost`, and there is no room for it.
-    #[doc(hidden)]
-    fn admit<T>(
+    fn visit<T>(
         self,
-        cost: Self::Cost,
-        action: impl FnOnce(&mut dyn Schedule<Self::Cost>) -> T,
+        cost: C,
+        action: impl FnOnce(&mut dyn Schedule<C>) -> T,
     ) -> Result<T, AcquireError>;
 
-    #[doc(hidden)]
     fn note_interruption(self) {}
 
     /// The count of calls that got `Unavailable`.
-    #[doc(hidden)]
     fn refusals(&self) -> &Tally;
 
-    #[doc(hidden)]
-    fn link(&self) -> Option<&Link<Self::Cost>>;
+    fn link(&self) -> Option<&Link<C>>;
 
     /// The limit's client, if it is in a store. This adds no key.
-    #[doc(hidden)]
-    fn client(self) -> Option<Client<Self::Cost>>;
+    fn client(self) -> Option<Client<C>>;
 
     /// As [`with`], for what changes only when the limit is set. A key that is not held has to ask
     /// its store.
-    #[doc(hidden)]
-    fn read_settings<T>(self, read: impl FnOnce(&mut dyn Schedule<Self::Cost>) -> T) -> T {
-        with(self, read)
+    fn read_settings<T>(self, read: impl FnOnce(&mut dyn Schedule<C>) -> T) -> T {
+        self.visit(C::zero(), read).expect("a cost of zero needs no room")
     }
 }
 
-pub trait Sealed {}
-
 /// A decision that did not wait.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict<C> {
+pub(crate) enum Verdict<C> {
     Granted {
         time: Instant,
         serial: Serial<C>,
@@ -96,7 +89,7 @@ pub(crate) fn try_quickly<H: Handle>(handle: H, cost: H::Cost) -> Option<Outcome
 
 /// Decides where [`try_quickly`] cannot. It gives `None` if only a store can tell.
 pub(crate) fn try_slowly<H: Handle>(handle: H, cost: H::Cost) -> Option<Outcome<H::Cost>> {
-    handle.admit(cost, |limit| limit.try_take(cost)).unwrap_or_else(|error| Some(Err(error)))
+    handle.visit(cost, |limit| limit.try_take(cost)).unwrap_or_else(|error| Some(Err(error)))
 }
 
 /// Passes on the outcome that a caller gets, and counts it if it is a refusal.
@@ -108,13 +101,13 @@ pub(crate) fn counted<H: Handle>(handle: H, outcome: Outcome<H::Cost>) -> Outcom
     outcome
 }
 
-/// As [`Handle::admit`], for all but a new request. A debt, a pause or a changed limit must not be
+/// As [`Access::visit`], for all but a new request. A debt, a pause or a changed limit must not be
 /// lost, so it adds its key even where there is no room.
 pub(crate) fn with<H: Handle, T>(
     handle: H,
     action: impl FnOnce(&mut dyn Schedule<H::Cost>) -> T,
 ) -> T {
-    handle.admit(Tokens::zero(), action).expect("a cost of zero needs no room")
+    handle.visit(Tokens::zero(), action).expect("a cost of zero needs no room")
 }
 
 /// Reads the limit as it is now, which in a store takes a round trip. It adds no key.

@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use super::handle::{self, Handle};
+use super::handle::{self, Access, Handle};
 use crate::algorithm::spec::Setting;
 use crate::cost::Tokens;
 use crate::limit::Change;
-use crate::{ConfigError, IntoRate, Rate};
+use crate::{ConfigError, Cost, IntoRate, Rate};
 
 /// One limit of a tuple, from [`Throttle::member`](crate::Throttle::member) or
-/// [`Keyed::member`](crate::Keyed::member).
+/// [`Keyed::member`](crate::Keyed::member). `H` is the `&Throttle`, or the `&Keyed` and the key.
 ///
 /// ```
 /// use penstock::Throttle;
@@ -30,25 +30,41 @@ use crate::{ConfigError, IntoRate, Rate};
 /// ```
 #[derive(Clone, Copy)]
 pub struct Member<H> {
-    handle: H,
+    holder: H,
     index: usize,
 }
 
-impl<H: Handle> Member<H> {
-    pub(crate) fn new<const INDEX: usize>(handle: H) -> Self {
-        const { assert!(INDEX < H::Cost::MEMBERS, "the tuple has no such member") };
-        Self { handle, index: INDEX }
+/// What a [`Member`] holds on to: a handle, or a `Keyed` and a key of its own.
+pub(crate) trait Holder {
+    type Tokens: Cost;
+
+    fn handle(&self) -> impl Handle<Cost = Self::Tokens>;
+}
+
+impl<H: Handle> Holder for H {
+    type Tokens = H::Cost;
+
+    fn handle(&self) -> impl Handle<Cost = H::Cost> {
+        *self
+    }
+}
+
+#[expect(private_bounds, reason = "only a limiter makes one")]
+impl<H: Holder> Member<H> {
+    pub(crate) fn new<const INDEX: usize>(holder: H) -> Self {
+        const { assert!(INDEX < H::Tokens::MEMBERS, "the tuple has no such member") };
+        Self { holder, index: INDEX }
     }
 
     /// [`Throttle::lower_to`](crate::Throttle::lower_to) for this limit alone.
     pub fn lower_to(&self, remaining: u64) {
         let remaining = Tokens::only(self.index, remaining, u64::MAX);
-        handle::change(self.handle, Change::LowerTo(remaining));
+        handle::change(self.holder.handle(), Change::LowerTo(remaining));
     }
 
     /// [`Throttle::rate`](crate::Throttle::rate) for this limit alone.
     pub fn rate(&self) -> Rate {
-        self.handle.read_settings(|limit| limit.rate(self.index))
+        self.holder.handle().read_settings(|limit| limit.rate(self.index))
     }
 
     /// [`Throttle::set_rate`](crate::Throttle::set_rate) for this limit alone.
@@ -70,7 +86,7 @@ impl<H: Handle> Member<H> {
     }
 
     fn set(&self, setting: Setting) -> Result<(), ConfigError> {
-        handle::with(self.handle, |limit| limit.set(self.index, setting))
+        handle::with(self.holder.handle(), |limit| limit.set(self.index, setting))
     }
 }
 

@@ -10,6 +10,7 @@ mod request;
 #[cfg(feature = "_async")]
 pub use self::future::Acquire;
 pub use self::handle::Handle;
+pub(crate) use self::member::Holder;
 pub use self::member::Member;
 pub use self::request::Request;
 pub(crate) use self::request::try_acquire;

@@ -132,7 +132,7 @@ impl<H: Handle> Request<H> {
         if let Some(deadline) = self.deadline {
             ask.timeout = ask.timeout.min(self.handle.clock().time_left(deadline).into());
         }
-        let joined = self.handle.admit(ask.cost, |limit| {
+        let joined = self.handle.visit(ask.cost, |limit| {
             let outcome = self.is_try.then(|| limit.try_take(ask.cost)).flatten();
             outcome.map_or_else(|| limit.join(ask, notifier), Step::Done)
         });

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 #[cfg(feature = "tokio")]
 use crate::adapter::waiting::Waiting;
-use crate::algorithm::{Algorithm, Bucket};
+use crate::algorithm::rule::Rule;
+use crate::algorithm::{Algorithm, Bucket, HasRule};
 use crate::wait::handle;
 use crate::{AcquireError, Permit, Throttle};
 
@@ -119,7 +120,8 @@ impl<T, A: Algorithm<Cost = u64>> Throttled<T, A> {
         if whole == len && !(is_write && self.last_write_was_short) {
             return whole;
         }
-        let pieces = if A::REFILLS_STEADILY { 2 } else { PIECES_PER_WINDOW };
+        let pieces =
+            if <A as HasRule<u64>>::Rule::REFILLS_STEADILY { 2 } else { PIECES_PER_WINDOW };
         whole.min(self.capacity.div_ceil(pieces).max(if is_write { self.retry_len } else { 0 }))
     }
 

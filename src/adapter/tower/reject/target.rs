@@ -11,7 +11,7 @@ use super::policy::{Limits, Policy};
 use crate::algorithm::Algorithm;
 use crate::cost::Tokens;
 use crate::permit::Outcome;
-use crate::wait::handle::{self, Handle};
+use crate::wait::handle::{self, Access};
 use crate::{AcquireError, Clock, Key, Permit, Request, Status};
 
 pub(super) type Asking<C> = Pin<Box<dyn Future<Output = Outcome<C>> + Send>>;
