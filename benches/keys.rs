@@ -1,4 +1,4 @@
-//! What do keys cost in memory, and does dropping idle ones ever stall a call?
+//! What do keys cost in memory and to list, and does dropping idle ones ever stall a call?
 //!
 //! `cargo bench --bench keys`
 
@@ -25,6 +25,12 @@ fn main() {
         per_key(ours.bytes_current),
         per_key(theirs.bytes_current)
     );
+
+    let keyed = Keyed::<u64, _>::from(Bucket::new(10, "1/h").unwrap());
+    (0..KEYS).for_each(|key| assert!(keyed.try_acquire(&key, 1).is_ok()));
+    let start = Instant::now();
+    let listed = keyed.statuses().count();
+    println!("listing {listed} keys: {:.0?} each", start.elapsed() / listed as u32);
 
     // Calls by the power of two of their nanoseconds.
     let (mut calls, mut most_keys) = ([0_u64; 65], 0);

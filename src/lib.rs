@@ -16,6 +16,7 @@
 //! | share another [algorithm], or several limits at once | [`Throttle`] |
 //! | keep one limit for each host or tenant | [`Keyed`] |
 //! | follow an upstream's headers and 429s | [`Feedback`] |
+//! | see why a call waits | [`Status`] |
 //! | set a priority or a deadline | [`Request`] |
 //! | decide on times of your own, with no lock and no clock | [`Limiter`], [`replay`] |
 //! | test without sleeping | [`ManualClock`] |
@@ -40,14 +41,17 @@
 //! | --- | --- |
 //! | `tokio` | `acquire_async` and `request(..).await` on tokio's timer; `TokioClock`; tokio's `AsyncRead` and `AsyncWrite` for `io::Throttled` |
 //! | `async-io` | the same two futures on any executor |
-//! | `serde` | [`Rate`] as its text |
+//! | `serde` | [`Rate`] as its text; [`Status`] as `Serialize` |
+//! | `tracing` | an event when a limit is paused or slowed, or a store fails |
 //! | `http` | `Feedback::from_http` |
 //! | `tower` | a layer that makes calls wait, and with `http` one that answers 429; turns on `tokio` |
 //! | `ureq` | middleware that reports each response; turns on `http` |
 //! | `reqwest` | the same for `reqwest-middleware`; turns on `tokio` |
 //! | `sqlite` | limits that the processes of one machine share, and that outlive a restart |
+//! | `sqlite-unbundled` | the same on the system's SQLite |
 //! | `redis` | limits that a fleet shares, on Redis or Valkey |
 //! | `redis-tls` | `rediss://` URLs, on the platform's TLS library |
+//! | `cli` | the `penstock` command |
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unnameable_types, unreachable_pub)]
@@ -90,9 +94,6 @@ pub mod redis;
 #[cfg(feature = "sqlite-unbundled")]
 #[cfg_attr(docsrs, doc(cfg(feature = "sqlite")))]
 pub mod sqlite;
-
-#[cfg(doctest)]
-mod manual;
 
 pub use self::adapter::io;
 #[cfg(feature = "reqwest")]

@@ -5,6 +5,7 @@
 //! It needs `nginx` and `redis-server`. With `-- --chart` it also redraws `docs/performance.svg`.
 
 mod chart;
+mod exactness;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -91,6 +92,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             scores.iter().map(show).collect::<Vec<_>>().join(", "),
         );
         leads.extend(best.map(|best| (row.title(), best.ratio)));
+    }
+    if is_wanted("stores/let through") {
+        exactness::print();
     }
     if std::env::args().any(|arg| arg == "--chart") {
         chart::draw(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/performance.svg"), &leads)?;

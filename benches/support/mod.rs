@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
+#[cfg(feature = "redis")]
+pub mod hybrid;
 pub mod peers;
 pub mod rows;
 

@@ -121,9 +121,15 @@ pub fn rows() -> Vec<Row> {
             reported(feedback),
         )));
     }
+    let status = |bucket: &TokenBucket, _| ok(bucket.status());
+    rows.push(beside_try(tokens_there("status").with("penstock", || AMPLE.penstock(), status)));
+    let decide = |bucket: &TokenBucket, _| ok(black_box(bucket.decide(1)).0);
+    rows.push(beside_try(tokens_there("decide").with("penstock", || AMPLE.penstock(), decide)));
     let paced = || {
         let bucket = Limit::new(1_000, 1e4).penstock();
-        bucket.report(bucket.try_acquire(1).unwrap(), Feedback::throttled());
+        for permit in [(); 10].map(|()| bucket.try_acquire(1).unwrap()) {
+            bucket.report(permit, Feedback::throttled());
+        }
         bucket
     };
     rows.push(with_clock(tokens_there("saturated, a pace in force").with(

@@ -1,12 +1,15 @@
 //! Limits in a store. Redis stands beside the usual way, which is a script call per decision and a
-//! connection per thread, and SQLite beside a bare transaction on one row.
+//! connection per thread, and beside trypema. SQLite stands beside a bare transaction on one row.
 
-use penstock::algorithm::{Algorithm, FixedWindow, LeakyBucket, SlidingCounter, SlidingLog};
+use parking_lot::Mutex;
+use penstock::algorithm::{Algorithm, FixedWindow, SlidingCounter, SlidingLog};
 use penstock::{Keyed, Throttle, redis::Store, sqlite};
 use tempfile::TempDir;
+use tokio::runtime::{Builder, Runtime};
 
 use super::servers::Redis;
-use super::{DRAINING, SCANT};
+use super::{AMPLE, DRAINING, SCANT};
+use crate::support::hybrid::Hybrid;
 use crate::support::peers::Limit;
 use crate::support::{Row, ok};
 
@@ -22,12 +25,17 @@ const USUAL_SCRIPT: &str = "
     redis.call('EXPIRE', KEYS[1], math.ceil(capacity / rate))
     return 1";
 
+fn throttle<A: Algorithm>(algorithm: A, server: &Redis) -> Throttle<A> {
+    Throttle::builder(algorithm).store(&Store::connect(server.url()).unwrap(), "bench").build()
+}
+
 fn in_redis<A: Algorithm>(algorithm: A) -> (Throttle<A>, Redis) {
     let server = Redis::start();
-    (
-        Throttle::builder(algorithm).store(&Store::connect(server.url()).unwrap(), "bench").build(),
-        server,
-    )
+    (throttle(algorithm, &server), server)
+}
+
+fn runtime() -> Runtime {
+    Builder::new_current_thread().enable_time().build().unwrap()
 }
 
 fn beside_usual(row: Row, limit: Limit, names: u64) -> Row {
@@ -46,93 +54,104 @@ fn beside_usual(row: Row, limit: Limit, names: u64) -> Row {
     )
 }
 
-fn bare_file() -> (parking_lot::Mutex<rusqlite::Connection>, TempDir) {
-    let folder = TempDir::new().unwrap();
-    let file = rusqlite::Connection::open(folder.path().join("bare.db")).unwrap();
-    let setup = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; CREATE TABLE t (n); INSERT INTO t VALUES (0)";
-    file.execute_batch(setup).unwrap();
-    (file.into(), folder)
+/// It is not exact, so it does not do the same job.
+fn beside_trypema(row: Row) -> Row {
+    let start = || {
+        let server = Redis::start();
+        (Hybrid::connect(&server.url(), AMPLE.per_second), server)
+    };
+    row.with("trypema, hybrid", start, |(hybrid, _), _| hybrid.check()).baseline()
 }
 
-/// One algorithm in each store.
-fn in_each<A: Algorithm<Cost = u64> + Clone>(name: &str, algorithm: A) -> [Row; 2] {
-    let copy = algorithm.clone();
-    let in_sqlite = move || {
+fn threads<A: Algorithm<Cost = u64> + Clone>(name: &str, threads: usize, algorithm: A) -> Row {
+    let start = move || in_redis(algorithm.clone());
+    Row::new("stores", format!("Redis, {name}"), threads)
+        .with("penstock", start, |(it, _), _| ok(it.try_acquire(1)))
+}
+
+fn tasks(name: &str, tasks: usize, limit: Limit) -> Row {
+    let row = Row::new("stores", format!("Redis, {name}, acquire_async"), tasks).with_workers(
+        "penstock",
+        move || in_redis(limit.bucket()),
+        |_| runtime(),
+        |(bucket, _), runtime, _| ok(runtime.block_on(bucket.acquire_async(1, None))),
+    );
+    beside_usual(row, limit, 1)
+}
+
+/// Each thread has a store and a connection of its own, as a process has.
+fn many_stores() -> Row {
+    let row = Row::new("stores", "Redis, a busy name, a store each", 16).with_workers(
+        "penstock",
+        Redis::start,
+        |server| throttle(AMPLE.bucket(), server),
+        |_, bucket, _| ok(bucket.try_acquire(1)),
+    );
+    beside_usual(row, AMPLE, 1)
+}
+
+fn many_names() -> Row {
+    let start = || {
+        let server = Redis::start();
+        let store = Store::connect(server.url()).unwrap();
+        (Keyed::<u64, _>::builder(DRAINING.bucket()).store(&store, "bench").build(), server)
+    };
+    let row = Row::new("stores", "Redis, no stock, 5,000 names", 64);
+    let row = row.with("penstock", start, |(keyed, _), n| ok(keyed.try_acquire(&(n % 5_000), 1)));
+    beside_usual(row, DRAINING, 5_000)
+}
+
+fn status() -> Row {
+    let row = Row::new("stores", "Redis, status", 1);
+    let row = row.with("penstock", || in_redis(DRAINING.bucket()), |(it, _), _| ok(it.status()));
+    beside_usual(row, DRAINING, 1).baseline()
+}
+
+fn in_sqlite(name: &str, limit: Limit) -> Row {
+    let start = move || {
         let folder = TempDir::new().unwrap();
         let store = sqlite::Store::open(folder.path().join("limits.db")).unwrap();
-        (Throttle::builder(copy.clone()).store(&store, "bench").build(), folder)
+        (Throttle::builder(limit.bucket()).store(&store, "bench").build(), folder)
     };
-    let transaction = |(file, _): &(parking_lot::Mutex<rusqlite::Connection>, TempDir), _| {
-        let (file, steps) =
-            (file.lock(), ["BEGIN IMMEDIATE", "UPDATE t SET n = n + 1 WHERE rowid = 1", "COMMIT"]);
+    let bare_file = || {
+        let folder = TempDir::new().unwrap();
+        let file = rusqlite::Connection::open(folder.path().join("bare.db")).unwrap();
+        file.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL").unwrap();
+        file.execute_batch("CREATE TABLE t (n); INSERT INTO t VALUES (0)").unwrap();
+        (Mutex::new(file), folder)
+    };
+    let transaction = |(file, _): &(Mutex<rusqlite::Connection>, TempDir), _| {
+        let file = file.lock();
+        let steps = ["BEGIN IMMEDIATE", "UPDATE t SET n = n + 1 WHERE rowid = 1", "COMMIT"];
         steps.iter().all(|sql| file.prepare_cached(sql).unwrap().execute(()).is_ok())
     };
-    let redis = Row::new("stores", format!("Redis, {name}"), 1);
-    let sqlite = Row::new("stores", format!("SQLite, {name}"), 1);
-    [
-        beside_usual(
-            redis.with(
-                "penstock",
-                move || in_redis(algorithm.clone()),
-                |(it, _), _| ok(it.try_acquire(1)),
-            ),
-            DRAINING,
-            1,
-        ),
-        sqlite
-            .with("penstock", in_sqlite, |(it, _), _| ok(it.try_acquire(1)))
-            .with("bare transaction", bare_file, transaction)
-            .baseline(),
-    ]
+    Row::new("stores", format!("SQLite, {name}"), 1)
+        .with("penstock", start, |(it, _), _| ok(it.try_acquire(1)))
+        .with("bare transaction", bare_file, transaction)
 }
 
 pub fn rows() -> Vec<Row> {
-    let algorithms = [
-        in_each("Bucket", DRAINING.bucket()),
-        in_each("LeakyBucket", LeakyBucket::new("1G/s").unwrap()),
-        in_each("FixedWindow", FixedWindow::new("1G/h").unwrap()),
-        in_each("SlidingCounter", SlidingCounter::new("1G/h").unwrap()),
-        in_each("SlidingLog of 10", SlidingLog::new("10/50us").unwrap()),
-        in_each("SlidingLog of 100,000", SlidingLog::new("100k/300ms").unwrap()),
-    ];
-    let mut rows: Vec<_> = algorithms.into_iter().flatten().collect();
-    rows.extend([("Bucket", 8, DRAINING), ("Bucket", 64, DRAINING), ("refused", 1, SCANT)].map(
-        |(name, threads, limit)| {
-            let row = Row::new("stores", format!("Redis, {name}"), threads);
-            beside_usual(
-                row.with(
-                    "penstock",
-                    move || in_redis(limit.bucket()),
-                    |(it, _), _| ok(it.try_acquire(1)),
-                ),
-                limit,
-                1,
-            )
-        },
-    ));
-    let keyed = || {
-        let server = Redis::start();
-        (
-            Keyed::<u64, _>::builder(DRAINING.bucket())
-                .store(&Store::connect(server.url()).unwrap(), "bench")
-                .build(),
-            server,
-        )
-    };
-    let row = Row::new("stores", "Redis, 5,000 names", 64);
-    rows.push(beside_usual(
-        row.with("penstock", keyed, |(keyed, _), n| ok(keyed.try_acquire(&(n % 5_000), 1))),
-        DRAINING,
-        5_000,
-    ));
-    rows.extend([1, 64].map(|threads| {
-        let row = Row::new("stores", "Redis, acquire_async", threads).with_workers(
-            "penstock",
-            || in_redis(DRAINING.bucket()),
-            |_| tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap(),
-            |(bucket, _), runtime, _| ok(runtime.block_on(bucket.acquire_async(1, None))),
-        );
-        beside_usual(row, DRAINING, 1)
-    }));
-    rows
+    let usual = |row, limit| beside_usual(row, limit, 1);
+    let busy = |count| beside_trypema(usual(threads("a busy name", count, AMPLE.bucket()), AMPLE));
+    vec![
+        busy(1),
+        busy(8),
+        busy(64),
+        tasks("a busy name", 1, AMPLE),
+        tasks("a busy name", 64, AMPLE),
+        many_stores(),
+        usual(threads("a busy FixedWindow", 1, FixedWindow::new("1G/s").unwrap()), AMPLE),
+        usual(threads("a busy SlidingCounter", 1, SlidingCounter::new("1G/s").unwrap()), AMPLE),
+        usual(threads("a busy SlidingLog", 1, SlidingLog::new("1G/s").unwrap()), AMPLE),
+        usual(threads("no stock", 1, DRAINING.bucket()), DRAINING),
+        usual(threads("no stock", 64, DRAINING.bucket()), DRAINING),
+        usual(threads("no stock, SlidingLog", 1, SlidingLog::new("1M/day").unwrap()), DRAINING),
+        tasks("no stock", 1, DRAINING),
+        tasks("no stock", 64, DRAINING),
+        many_names(),
+        usual(threads("refused", 1, SCANT.bucket()), SCANT),
+        status(),
+        in_sqlite("a busy name", AMPLE),
+        in_sqlite("no stock", DRAINING),
+    ]
 }
