@@ -331,6 +331,15 @@ fn pause_and_lower_limit_reach_a_process_that_has_stock() {
 }
 
 #[test]
+fn change_overtakes_stock_that_is_on_its_way() {
+    let (mut fleet, flood) = busy(10, 40);
+    fleet.nodes[0].throttle.pause_for(secs(60));
+    let changed = fleet.now();
+    fleet.run(ms(200), flood);
+    assert_eq!(fleet.grants().filter(|it| it.ended >= changed).count(), 0);
+}
+
+#[test]
 fn unused_stock_goes_back_and_a_killed_process_loses_little() {
     for is_killed in [false, true] {
         // It is never full, since that would hide a loss.
