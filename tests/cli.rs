@@ -277,3 +277,193 @@ mod running {
         assert_eq!(shell.status("api")["available"], 3);
     }
 }
+
+mod steering {
+    use super::*;
+
+    fn assert_steers(shell: &Shell) {
+        shell.ok("run --rate 2/day api --key acme");
+        shell.ok("run --rate 2/day api --key other");
+        shell.ok("pause api --key acme 1h");
+        assert_eq!(shell.status("api --key acme")["cause"], "paused");
+        assert_eq!(shell.status("api --key other")["cause"], Value::Null);
+        failure(&mut shell.penstock("run --rate 2/day --timeout 0 api --key acme"), 75);
+
+        shell.ok("resume api --key acme");
+        shell.ok("run --rate 2/day --timeout 0 api --key acme");
+        assert_eq!(shell.status("api --key acme")["cause"], "limit");
+
+        let mut command = shell.penstock("run --rate 2/day --timeout 1m api --key acme");
+        let mut waiter = shell.waiter("api --key acme", command.stderr(Stdio::piped()));
+        shell.ok("reset api --key acme");
+        assert!(waiter.0.wait().unwrap().success());
+        let told = io::read_to_string(waiter.0.stderr.take().unwrap()).unwrap();
+        assert_eq!(told, "", "only a terminal is told of a wait");
+
+        let list = shell.json("list");
+        let keys: Vec<_> = list.as_array().unwrap().iter().map(|limit| &limit["key"]).collect();
+        assert_eq!(keys, ["acme", "other"]);
+    }
+
+    #[test]
+    fn pause_resume_and_reset_steer_one_key_in_a_file() {
+        assert_steers(&Shell::new());
+    }
+
+    #[test]
+    #[ignore = "needs redis-server"]
+    fn pause_resume_and_reset_steer_one_key_in_redis() {
+        let server = Redis::start();
+        assert_steers(&Shell::on(&server.url()));
+    }
+
+    #[test]
+    #[ignore = "needs redis-server"]
+    fn cluster_is_found_from_one_node_or_from_several() {
+        let nodes = Redis::cluster();
+        let shell = Shell::on(&nodes[0].url());
+        assert_steers(&shell);
+        let one_is_down = format!("redis://127.0.0.1:{}/, {}", free_port(), nodes[1].url());
+        assert_eq!(Shell::on(&one_is_down).status("api --key other")["available"], 1);
+    }
+
+    #[test]
+    #[ignore = "needs redis-server"]
+    fn prefix_reaches_a_programs_limits() {
+        let server = Redis::start();
+        let store = redis::Store::builder(server.url()).prefix("quota:").connect().unwrap();
+        store.bucket("api", 5, "1/day").unwrap().try_acquire(2).unwrap();
+        let shell = Shell::on(&server.url());
+        assert_eq!(shell.json("list"), json!([]));
+        assert_eq!(shell.status("api --prefix quota:")["available"], 3);
+        success(shell.penstock("status api").env("PENSTOCK_PREFIX", "quota:"));
+    }
+
+    #[cfg(all(feature = "http", feature = "tower"))]
+    #[tokio::test]
+    async fn limit_of_a_servers_requests_without_a_key_is_found_by_its_name() {
+        use tower::{Layer, ServiceExt};
+        let shell = Shell::new();
+        let rule = SlidingLog::new("1/day").unwrap();
+        let tenants = Keyed::<String, _>::builder(rule).store(&shell.file(), "api").build();
+        let no_key = |_: &http::request::Parts| None::<String>;
+        let answer = async |_| Ok::<_, io::Error>(http::Response::new(String::new()));
+        let layer = penstock::tower::RejectLayer::per_key(tenants, no_key);
+        let service = layer.layer(tower::service_fn(answer));
+        service.oneshot(http::Request::new(())).await.unwrap();
+        assert_eq!(shell.status("api")["available"], 0);
+        shell.ok("reset api");
+        assert_eq!(shell.status("api")["available"], 1);
+    }
+}
+
+mod showing {
+    use super::*;
+
+    #[test]
+    fn list_is_a_sorted_table_with_a_row_for_each_member() {
+        let shell = Shell::new();
+        let pair = (SlidingLog::new("5/day").unwrap(), Bucket::new(90, "1/day").unwrap());
+        let model = Throttle::builder(pair).store(&shell.file(), "model").build();
+        model.try_acquire([1, 30]).unwrap();
+        shell.ok("run --rate 3/day api --key b");
+        shell.ok("run --rate 3/day api --key a --cost 2");
+        let expected = [
+            "NAME ALGORITHM RATE AVAILABLE NEXT CAUSE WAITING KEY",
+            "api sliding-log 3/day 1/3 now - 0 a",
+            "api sliding-log 3/day 2/3 now - 0 b",
+            "model sliding-log 5/day 4/5 now - 0 -",
+            "model bucket 1/day 60/90 now - 0 -",
+        ];
+        assert_eq!(rows(&shell.ok("list")), expected);
+        assert_eq!(rows(&shell.ok("status api --key a")), expected[..2]);
+        assert_has(&shell.error("run --rate 5/day model"), "tuple");
+    }
+
+    #[test]
+    fn json_has_the_whole_status() {
+        let shell = Shell::new();
+        shell.ok("run --rate 3/day api");
+        let status = json!({
+            "available": 2, "capacity": 3, "retry_after": 0.0, "cause": null, "waiting": 0,
+            "rate": "3/day", "configured_rate": "3/day", "is_fallback": false,
+        });
+        let limit =
+            json!({"name": "api", "key": null, "algorithms": ["SlidingLog"], "statuses": [status]});
+        assert_eq!(shell.json("status api"), limit);
+        assert_eq!(shell.json("list"), json!([limit]));
+    }
+
+    #[test]
+    fn names_and_keys_are_escaped_and_can_be_pasted_into_bash() {
+        let keys = [
+            "\x1b[2J\r\n\t",
+            "\u{9b}\x7f",
+            "a\u{202e}b\u{2066}\u{200b}\u{2028}",
+            "it's \\x41",
+            "$(touch ran) *",
+            "-",
+            "--json",
+            "",
+            "café",
+        ];
+        let shell = Shell::new();
+        let name = b"\xff\x1b]0;x\x07";
+        let rule = SlidingLog::new("2/day").unwrap();
+        let keyed = Keyed::<String, _>::builder(rule).store(&shell.file(), name).build();
+        for key in keys {
+            keyed.try_acquire(key, 1).unwrap();
+        }
+        let is_plain = |text: &str| text.chars().all(|c| matches!(c, ' '..='~' | '\n' | 'é'));
+        let table = shell.ok("list");
+        assert!(is_plain(&table) && is_plain(&shell.ok("list --json")), "{table:?}");
+        assert_eq!(shell.json("list")[0]["name"], json!(name));
+
+        let key_column = table.find("KEY").unwrap();
+        let paste = |row: &str| {
+            let name = row.split(' ').next().unwrap();
+            let script = format!(r#""$0" status --json {name} --key {}"#, &row[key_column..]);
+            let found = success(shell.program("bash").args(["-c", &script, PENSTOCK]));
+            serde_json::from_str::<Value>(&found).unwrap()["key"].take()
+        };
+        let mut sorted = keys;
+        sorted.sort();
+        assert_eq!(table.lines().skip(1).map(paste).collect::<Vec<_>>(), sorted);
+
+        for words in ["status", "status api --key", "run api --rate", "list", "list --store"] {
+            let error = failure(shell.penstock(words).arg("\x1b[2J\n\n\u{202e}x"), 2);
+            assert!(is_plain(&error), "{error:?}");
+        }
+    }
+
+    #[test]
+    fn damaged_limit_is_an_error_and_hides_no_other() {
+        let shell = Shell::new();
+        shell.ok("run --rate 3/day broken");
+        shell.ok("run --rate 3/day sound");
+        let file = rusqlite::Connection::open(shell.path("quota.db")).unwrap();
+        file.execute("UPDATE limits SET record = x'00' WHERE key = ?1", [b"broken"]).unwrap();
+        let output = shell.penstock("list").output().unwrap();
+        assert_eq!(output.status.code(), Some(2));
+        assert_has(str::from_utf8(&output.stdout).unwrap(), "sound");
+        assert_has(str::from_utf8(&output.stderr).unwrap(), "damaged");
+        assert_has(&shell.error("run --rate 3/day broken -- echo ran"), "damaged");
+    }
+
+    #[test]
+    fn closed_pipe_is_no_panic() {
+        let shell = Shell::new();
+        shell.ok("run --rate 3/day api");
+        let closed = || {
+            let (_, mut writer) = io::pipe().unwrap();
+            // Another test's child holds the other end from its fork to its exec.
+            eventually("the pipe has no reader", || writer.write(b"x").is_err());
+            writer
+        };
+        for words in ["list", "list --json", "status api", "--help"] {
+            success(shell.penstock(words).stdout(closed()));
+        }
+        let end = shell.penstock("status unknown").stderr(closed()).status().unwrap();
+        assert_eq!(end.code(), Some(2));
+    }
+}
