@@ -467,3 +467,161 @@ mod showing {
         assert_eq!(end.code(), Some(2));
     }
 }
+
+mod input {
+    use super::*;
+
+    #[test]
+    fn bad_input_gets_one_line_that_names_the_cause_and_makes_no_file() {
+        let shell = Shell::new();
+        for (words, cause) in [
+            ("", "requires a subcommand"),
+            ("lst", "'list'"),
+            ("list --jsn", "'--json'"),
+            ("run api", "--rate"),
+            ("run --rate 100 api", "no period"),
+            ("run --rate 1/month api", "no fixed length"),
+            ("run --rate 0.5/s api", "whole count"),
+            ("run --rate 1/s api curl -s", "after '--'"),
+            ("run --rate 1/s --cost -1 api", "--cost"),
+            ("run --rate 1/s --capacity 5 api", "--algorithm bucket"),
+            ("run --rate 1/s --algorithm bucket --capacity 0 api", "capacity"),
+            ("run --rate 1/s --algorithm window api", "fixed-window"),
+            ("run --rate 1/s --prefix p api", "for Redis"),
+            ("run --rate 1/s --store= api", "PENSTOCK_STORE"),
+            ("run --rate 1/s --store no/such.db api", "no/such.db"),
+            ("list", "No such file"),
+            ("status api", "No such file"),
+            ("pause api 1s", "No such file"),
+            ("resume api", "No such file"),
+            ("reset api", "No such file"),
+        ] {
+            assert_has(&shell.error(words), cause);
+        }
+        assert_has(&failure(shell.penstock("list").env_remove("PENSTOCK_STORE"), 2), "--store");
+        assert_has(&failure(shell.penstock("run --rate 1/s").arg(""), 2), "name is empty");
+        assert!(shell.is_empty());
+    }
+
+    #[test]
+    fn unknown_name_or_key_and_impossible_request_are_errors() {
+        let shell = Shell::new();
+        shell.ok("run --rate 3/day api --key acme");
+        for words in ["status typo", "pause typo 1s", "resume typo", "reset typo"] {
+            assert_has(&shell.error(words), "no limit typo");
+        }
+        assert_has(&shell.error("reset api --key typo"), "no limit api --key typo");
+        assert_has(&shell.error("reset api"), "add --key");
+        assert_has(&shell.error("run --rate 3/day --cost 4 api"), "capacity is 3");
+        let long_key = format!("run --rate 3/day api --key {}", "k".repeat(1_025));
+        assert_has(&shell.error(&long_key), "1,024 bytes");
+        assert_eq!(shell.json("list").as_array().unwrap().len(), 1);
+    }
+
+    #[test]
+    fn durations_are_read_as_meant_or_refused() {
+        let shell = Shell::new();
+        shell.ok("run --rate 9/week api");
+        let file = shell.file();
+        for text in ["5400s", "90m", "90 min", " 1.5h\n", "1h30m", "1 Hour 30 MINUTES"] {
+            success(shell.penstock("pause api").arg(text));
+            let limit = file.limit("api", None).unwrap().unwrap();
+            let left = limit.statuses()[0].retry_after;
+            assert!(left > Duration::from_mins(70) && left <= Duration::from_mins(90), "{text}");
+            limit.resume().unwrap();
+        }
+        for text in ["", "30", "min", "-5s", "1M", "1,5s", "1 30s", "1:30", "99999999999999999999d"]
+        {
+            assert_has(&failure(shell.penstock("pause api").arg(text), 2), "<DURATION>");
+        }
+        shell.ok("run --rate 9/week --timeout 500000000000years api");
+    }
+
+    #[test]
+    fn algorithms_and_rates_are_read_in_any_spelling() {
+        let shell = Shell::new();
+        for (typed, meant) in [
+            ("SlidingLog", "SlidingLog"),
+            ("sliding_counter", "SlidingCounter"),
+            ("FIXED-WINDOW", "FixedWindow"),
+            ("Token Bucket", "Bucket"),
+            ("bucket", "Bucket"),
+            ("leaky-bucket", "LeakyBucket"),
+        ] {
+            let options = ["--algorithm", typed, "--rate", "5 requests per week", meant];
+            success(shell.penstock("run").args(options));
+            let limit = shell.json(&format!("status {meant}"));
+            assert_eq!(limit["algorithms"], json!([meant]));
+            assert_eq!(limit["statuses"][0]["rate"], "5/week");
+        }
+        assert_eq!(shell.status("Bucket")["capacity"], 5);
+    }
+
+    #[test]
+    fn each_spelling_of_a_file_is_the_same_file() {
+        let shell = Shell::new();
+        let window = FixedWindow::new("9/36500d").unwrap();
+        let api = Throttle::builder(window).store(&shell.file(), "api").build();
+        let path = shell.path("quota.db").display().to_string();
+        let url = format!("file://{path}");
+        for store in
+            ["./quota.db", " quota.db\r\n", "sqlite:quota.db", "FILE:quota.db", &path, &url]
+        {
+            let words = "run --algorithm fixed-window --rate 9/36500d api --store";
+            success(shell.penstock(words).arg(store));
+        }
+        assert_eq!(api.available(), 3);
+    }
+
+    #[test]
+    fn mistyped_url_is_no_file_and_shows_no_password() {
+        let port = free_port();
+        for store in [
+            "127.0.0.1:PORT",
+            "user:secret@127.0.0.1:PORT",
+            "secret@127.0.0.1",
+            "reddis://:secret@127.0.0.1:PORT",
+            "redis:/:secret@127.0.0.1:PORT",
+            "\"redis://:secret@127.0.0.1:PORT\"",
+            "redis://:secret@127.0.0.1:PORT",
+            "redis://:secret@127.0.0.1:PORT/secret",
+            "redis://127.0.0.1:secret",
+            "redis://127.0.0.1:PORT#secret@127.0.0.1",
+            "sqlite:///quota.db",
+            "file:quota.db?password=secret",
+            ":memory:",
+        ] {
+            let shell = Shell::on(&store.replace("PORT", &port.to_string()));
+            let error = shell.error("run --rate 1/s api");
+            assert!(!error.contains("secret") && shell.is_empty(), "{store}: {error}");
+        }
+    }
+
+    #[test]
+    fn help_and_misplaced_urls_show_no_password() {
+        let url = format!("redis://user:secret@127.0.0.1:{}/", free_port());
+        for words in ["--help", "run --help", "help list"] {
+            let help = Shell::on(&url).ok(words);
+            assert!(help.contains("PENSTOCK_STORE") && !help.contains("secret"), "{help}");
+        }
+        let shell = Shell::new();
+        shell.file();
+        for words in ["", "list", "status", "pause api", "run --rate", "run --rate 1/s api --"] {
+            for url in [url.as_str(), "unix:///dev/null/none?pass=secret"] {
+                let error = shell.error(&format!("{words} {url}"));
+                assert!(!error.contains("secret"), "{error}");
+            }
+        }
+    }
+
+    #[test]
+    #[ignore = "needs redis-server"]
+    fn password_is_used_and_a_wrong_one_is_not_shown() {
+        let server = Redis::with(&["--requirepass", "right,one/"]);
+        let url = |password: &str| format!("redis://:{password}@127.0.0.1:{}", server.port);
+        Shell::on(&url("right,one%2F")).ok("run --rate 1/s api");
+        assert_has(&Shell::on(&url("right,one/")).error("list"), "%2F");
+        let error = Shell::on(&url("secret")).error("list");
+        assert!(error.contains("password") && !error.contains("secret"), "{error}");
+    }
+}
