@@ -206,6 +206,15 @@ mod running {
         shell.ok("run --rate 1/day --timeout 0 api");
     }
 
+    /// A log that is left behind grows with each run, and each run has to read all of it.
+    #[test]
+    fn run_leaves_no_log_beside_the_file() {
+        let shell = Shell::new();
+        for _ in 0..30 {
+            assert_eq!(shell.ok("run --rate 99/day api -- /bin/ls"), "quota.db\n");
+        }
+    }
+
     fn assert_25_of_40_run(shell: &Shell, timeout: &str) {
         let words = format!("run --rate 25/day --timeout {timeout} crowd{timeout} -- echo ran");
         let start =

@@ -207,6 +207,11 @@ impl Backend for File {
         })
     }
 
+    /// The last connection to close empties SQLite's log.
+    fn close(&self) {
+        self.open.lock().take();
+    }
+
     fn place(&self) -> String {
         self.path.display().to_string()
     }

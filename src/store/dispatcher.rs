@@ -42,6 +42,9 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// All keys under `prefix`.
     fn scan(self: Arc<Self>, prefix: &[u8]) -> Pages;
 
+    /// Runs on the thread that drops the store, since an exit may cut the store's own thread short.
+    fn close(&self) {}
+
     /// Where it is, for a message.
     fn place(&self) -> String;
 }
@@ -334,5 +337,6 @@ impl Drop for Owner {
         let stopped = State { is_stopped: true, ..State::default() };
         let _clients = std::mem::replace(&mut *self.dispatcher.state.lock(), stopped);
         self.dispatcher.has_work.notify_one();
+        self.dispatcher.backend.close();
     }
 }
