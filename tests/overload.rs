@@ -12,8 +12,8 @@ use penstock::Priority::{High, Normal};
 use penstock::algorithm::{
     Algorithm, Bucket, FixedWindow, LeakyBucket, SlidingCounter, SlidingLog,
 };
-use penstock::{Keyed, ManualClock, Priority};
-use support::{drained, full, hint, in_line, manual, ms, poll, secs, waiter};
+use penstock::{Feedback, Keyed, ManualClock, Priority, TokenBucket};
+use support::{Task, drained, full, hint, in_line, manual, ms, poll, secs, waiter};
 
 /// The tokens that High gets for each one of Normal, at 100/s. Each is a priority's arrivals in
 /// 100 ms and their cost. All have a timeout of 2 s.
@@ -71,6 +71,51 @@ fn thread_moves_up_behind_an_unpolled_future() {
         clock.advance(ms(200 + 320));
         thread.join().unwrap().unwrap();
     }
+}
+
+/// A line that is too long to be played out, and never polled again. It takes 2,000 s at 1/s.
+fn unpolled_line(bucket: &TokenBucket, timeout: Option<Duration>) -> Vec<impl Future> {
+    (0..200).map(|_| in_line(bucket.request(10).timeout(timeout))).collect()
+}
+
+#[test]
+fn waiter_whose_timeout_was_first_follows_a_faster_rate() {
+    let (bucket, clock) = drained(10, "1/s");
+    let _unpolled = unpolled_line(&bucket, None);
+    let task = Task::start(bucket.request(10).timeout(secs(150)));
+    bucket.set_rate("1005/s").unwrap();
+    assert_eq!(task.time_of_grant(&clock), secs(2));
+}
+
+#[test]
+fn waiter_is_late_by_a_tenth_at_most_when_unpolled_futures_time_out() {
+    let (bucket, clock) = drained(10, "1/s");
+    let _unpolled = unpolled_line(&bucket, Some(secs(2)));
+    let granted = Task::start(bucket.request(1)).time_of_grant(&clock);
+    assert!((secs(2)..=ms(2_200)).contains(&granted), "{granted:?}");
+}
+
+#[test]
+fn hint_behind_a_long_line_allows_for_the_pace() {
+    let (bucket, clock) = full(10, "100/s");
+    let permits: Vec<_> = (0..10).map(|_| bucket.try_acquire(1).unwrap()).collect();
+    // Slow answers make the pace slow to rise.
+    clock.advance(secs(2));
+    permits.into_iter().for_each(|permit| bucket.report(permit, Feedback::throttled()));
+    let _line = unpolled_line(&bucket, None);
+    clock.advance(hint(bucket.try_acquire(1)));
+    assert!(bucket.try_acquire(1).is_ok());
+}
+
+#[test]
+fn zero_for_one_member_waits_in_line_since_it_may_delay_the_head() {
+    let requests = Bucket::new(1, "1/min").unwrap();
+    let (model, clock) = manual((requests, Bucket::new(10, "10/s").unwrap()));
+    model.try_acquire([0, 10]).unwrap();
+    let mut head = in_line(model.request([1, 10]));
+    assert!(model.try_acquire([1, 0]).is_err());
+    clock.advance(secs(1));
+    assert!(poll(&mut head).is_ready());
 }
 
 #[test]

@@ -168,7 +168,20 @@ pub(crate) fn is_same<R: Rule>(one: &R, other: &R) -> bool {
 
 /// A cost as one number, by which requests are compared. For a tuple it is the largest share that
 /// the cost takes of any member's rate, counted in tokens of the first.
+///
+/// Requests that come to `cost` together weigh at least this.
 pub(crate) fn weight<R: Rule>(rule: &R, cost: R::Cost) -> f64 {
-    let share = |index| cost.member(index) as f64 * rule.spec(0).speed() / rule.spec(index).speed();
-    (1..R::Cost::MEMBERS).map(share).fold(cost.member(0) as f64, f64::max)
+    (1..R::Cost::MEMBERS)
+        .map(|index| share(rule, cost, index))
+        .fold(cost.member(0) as f64, f64::max)
+}
+
+/// The most that requests can weigh that come to `cost` together.
+pub(crate) fn most_weight<R: Rule>(rule: &R, cost: R::Cost) -> f64 {
+    let others: f64 = (1..R::Cost::MEMBERS).map(|index| share(rule, cost, index)).sum();
+    cost.member(0) as f64 + others
+}
+
+fn share<R: Rule>(rule: &R, cost: R::Cost, index: usize) -> f64 {
+    cost.member(index) as f64 * rule.spec(0).speed() / rule.spec(index).speed()
 }

@@ -146,7 +146,9 @@ impl<R: Rule> Limit<R> {
     ) -> Instant {
         let from = now.max(self.paused_until());
         let turn = if from == Instant::NEVER { from } else { turn(from) };
-        let paced = self.pace(now).map_or(from, |pace| pace.turn(ahead.weight, from));
+        // Those ahead were weighed as they joined, and the rule may have changed since.
+        let weight_ahead = || rule::weight(&self.rule, ahead.cost);
+        let paced = self.pace(now).map_or(from, |pace| pace.turn(weight_ahead(), from));
         turn.max(paced).max(self.counted_turn(ahead, cost))
     }
 

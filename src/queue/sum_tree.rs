@@ -24,11 +24,18 @@ pub(crate) struct SumTree<T: Summed> {
     len: usize,
 }
 
+/// Where a run or an item begins. It is good until the tree is next changed.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    node: usize,
+}
+
 /// One step of [`SumTree::search`]: a run of items, or a single one.
 pub(crate) struct Run<'a, T: Summed> {
     /// The sum of all items before the run.
     pub(crate) before: &'a T::Sum,
     pub(crate) sum: &'a T::Sum,
+    pub(crate) place: Place,
     pub(crate) single: Option<(u64, &'a T)>,
 }
 
@@ -123,15 +130,32 @@ impl<T: Summed> SumTree<T> {
         }
     }
 
-    /// The sum of the items before `key`.
-    pub(super) fn sum_before(&self, key: u64) -> T::Sum {
-        let (mut node, mut sum) =
-            (self.position(key).map_or(0, |index| self.width() + index), T::zero());
-        while node > 1 {
-            if node % 2 == 1 {
-                sum = T::add(&self.nodes[node - 1], &sum);
+    pub(super) fn place_of(&self, key: u64) -> Place {
+        Place { node: self.position(key).map_or(0, |index| self.width() + index) }
+    }
+
+    /// The sum of the longest run that ends just before `place` and passes `test`. Shorter ones
+    /// must pass it too.
+    pub(super) fn sum_before(&self, place: Place, test: impl Fn(&T::Sum) -> bool) -> T::Sum {
+        let mut sum = T::zero();
+        let mut try_to_add = |node: usize| {
+            let longer = T::add(&self.nodes[node], &sum);
+            let passes = test(&longer);
+            if passes {
+                sum = longer;
             }
+            passes
+        };
+        let mut node = place.node;
+        while node > 1 && (node.is_multiple_of(2) || try_to_add(node - 1)) {
             node /= 2;
+        }
+        if node > 1 {
+            // The run begins within the left neighbour.
+            node -= 1;
+            while node < self.width() {
+                node = if try_to_add(2 * node + 1) { 2 * node } else { 2 * node + 1 };
+            }
         }
         sum
     }
@@ -166,11 +190,12 @@ impl<T: Summed> SumTree<T> {
         visit: &mut impl FnMut(Run<'_, T>) -> ControlFlow<B, bool>,
     ) -> ControlFlow<B> {
         let sum = &self.nodes[node];
+        let place = Place { node };
         if let Some(index) = node.checked_sub(self.width()) {
             if let Some((key, Some(item))) = self.slots.get(index) {
-                visit(Run { before, sum, single: Some((*key, item)) })?;
+                visit(Run { before, sum, place, single: Some((*key, item)) })?;
             }
-        } else if visit(Run { before, sum, single: None })? {
+        } else if visit(Run { before, sum, place, single: None })? {
             self.search_from(2 * node, before, visit)?;
             self.search_from(2 * node + 1, &T::add(before, &self.nodes[2 * node]), visit)?;
         }

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::priority::{Priority, Shares};
-use super::sum_tree::{Run, SumTree};
+use super::sum_tree::{Place, Run, SumTree};
 use super::waiter::{Ticket, Totals, Waiter};
 use crate::notifier::Notifier;
 use crate::permit::Outcome;
@@ -31,6 +31,7 @@ pub(crate) struct Group<'a, C> {
     pub(crate) before: &'a Totals<C>,
     pub(crate) totals: &'a Totals<C>,
     pub(crate) priority: Priority,
+    pub(crate) place: Place,
     pub(crate) single: Option<(Ticket, &'a Waiter<C>)>,
 }
 
@@ -169,7 +170,17 @@ impl<C: Cost> WaitQueue<C> {
 
     /// Everyone who is served before the waiter, as the line stands.
     pub(crate) fn ahead_of(&self, ticket: Ticket, weight: f64) -> Totals<C> {
-        self.ahead(ticket.priority, &self.list(ticket.priority).sum_before(ticket.serial), weight)
+        let before = self.list(ticket.priority).sum_before(self.place_of(ticket), |_| true);
+        self.ahead(ticket.priority, &before, weight)
+    }
+
+    pub(crate) fn place_of(&self, ticket: Ticket) -> Place {
+        self.list(ticket.priority).place_of(ticket.serial)
+    }
+
+    /// Those of one priority just ahead of `place`, back to a task that times out before `time`.
+    pub(crate) fn staying(&self, priority: Priority, place: Place, time: Instant) -> Totals<C> {
+        self.list(priority).sum_before(place, |totals| totals.first_task_deadline >= time)
     }
 
     /// Everyone who is served before a request of `weight` that stands behind `before`.
@@ -193,11 +204,11 @@ impl<C: Cost> WaitQueue<C> {
         priority: Priority,
         mut visit: impl FnMut(Group<'_, C>) -> ControlFlow<B, bool>,
     ) -> Option<B> {
-        self.list(priority).search(&mut |Run { before, sum, single }| {
+        self.list(priority).search(&mut |Run { before, sum, place, single }| {
             let single = single.map(|(serial, waiter)| (Ticket { serial, priority }, waiter));
             let ahead =
                 self.ahead(priority, before, single.map_or(0.0, |(_, waiter)| waiter.weight));
-            visit(Group { ahead, before, totals: sum, priority, single })
+            visit(Group { ahead, before, totals: sum, priority, place, single })
         })
     }
 }

@@ -5,20 +5,25 @@
 //! never early. For a single token bucket the two are the same.
 
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::Range;
 
 use crate::Priority;
-use crate::algorithm::rule::Rule;
+use crate::algorithm::rule::{self, Rule};
 use crate::algorithm::spec::Kind;
 use crate::cost::Tokens;
 use crate::limit::Limit;
-use crate::queue::{Ticket, Totals, WaitQueue, Waiter};
+use crate::queue::{Place, Ticket, Totals, WaitQueue, Waiter};
 use crate::time::{Instant, Span};
 
 /// A line of up to this many is played out.
 pub(crate) const SHORT_LINE: usize = 128;
 
-/// An alarm may be too late by one part in this many of the whole wait.
+/// An alarm may be too late by one part in this many of the true wait.
 const TOLERANCE: u64 = 10;
+
+/// How often a span is halved to find how long a waiter is sure to be held. Less wakes it more often
+/// in an overloaded line; more makes each look dearer.
+const HALVINGS: usize = 4;
 
 /// A task that is never polled again times out without anyone noticing. In a long line, those
 /// behind a task that may time out therefore look again by themselves.
@@ -59,9 +64,6 @@ impl<R: Rule> Forecast<'_, R> {
                 self.earliest(&self.queue.ahead_of(ticket, waiter.weight), waiter.cost, head_turn)
             }
         };
-        let waits_until = if turn == Instant::NEVER { now } else { turn };
-        let tolerance = Span((waits_until - waiter.joined).0 / TOLERANCE);
-
         let mut time = turn.min(waiter.deadline);
         // If its turn has been moving up, it expects that to go on. An alarm that is early costs
         // one look, and one that keeps falling behind would cost many.
@@ -71,7 +73,8 @@ impl<R: Rule> Forecast<'_, R> {
             time = time.min(now + Span(((turn - now).0 as f64 * passed / (passed + moved)) as u64));
         }
         if let Some(silent) = silent.filter(|silent| turn >= silent.first_turn) {
-            time = time.min(silent.first_deadline.max(now + tolerance));
+            let held = self.held_until(ticket, waiter.cost, silent.first_deadline.max(now)..time);
+            time = time.min(held + Span((held - waiter.joined).0 / TOLERANCE));
         }
         // Nothing happens before `head_turn`, which is still to come. The head may expect to be
         // passed once another has timed out, but the scheduler holds it to its present turn.
@@ -79,7 +82,33 @@ impl<R: Rule> Forecast<'_, R> {
         if self.queue.head().is_some_and(|head| head.0 == ticket) {
             time = time.min(self.limit.turn(waiter.cost, now));
         }
+        // The wait up to the alarm is the true one and the tolerance together.
+        let tolerance = Span((time - waiter.joined).0 / (TOLERANCE + 1));
         Alarm { time, tolerance, turn }
+    }
+
+    /// A time in `span`, or its start, before which no task's timeout lets a waiter through.
+    fn held_until(&self, ticket: Ticket, cost: R::Cost, mut span: Range<Instant>) -> Instant {
+        let place = self.queue.place_of(ticket);
+        for _ in 0..HALVINGS {
+            let middle = span.start + Span((span.end - span.start).0 / 2);
+            match self.is_held_until(middle, ticket.priority, place, cost) {
+                true => span.start = middle,
+                false => span.end = middle,
+            }
+        }
+        span.start
+    }
+
+    /// Whether those ahead of `place` who stay until `time` are enough to hold `cost` up so long.
+    fn is_held_until(
+        &self,
+        time: Instant,
+        priority: Priority,
+        place: Place,
+        cost: R::Cost,
+    ) -> bool {
+        self.earliest(&self.queue.staying(priority, place, time), cost, self.now) >= time
     }
 
     /// A time by which someone in line has had their turn.
@@ -113,15 +142,17 @@ impl<R: Rule> Forecast<'_, R> {
         let head_turn = self.head_turn();
         for priority in Priority::HIGHEST_FIRST {
             self.queue.search::<()>(priority, |group| {
-                if group.totals.tolerable_from == Instant::ORIGIN {
+                let Totals { tolerable_from, smallest, .. } = *group.totals;
+                if tolerable_from == Instant::ORIGIN {
                     return Continue(false);
                 }
-                let turn = self.earliest(&group.ahead, group.totals.smallest, head_turn);
+                let turn = self.earliest(&group.ahead, smallest, head_turn);
                 let is_behind_timeout = silent.is_some_and(|silent| {
                     let last = self.queue.ahead(priority, &group.before.and(group.totals), 0.0);
-                    group.totals.tolerable_from > silent.first_deadline
+                    tolerable_from > silent.first_deadline
                         && self.earliest(&last, Tokens::zero(), head_turn).max(turn)
                             >= silent.first_turn
+                        && !self.is_held_until(tolerable_from, priority, group.place, smallest)
                 });
                 // Whoever is looked at is woken at half its tolerance already. Otherwise a crowd
                 // that is just within it would be looked at after every change.
@@ -130,7 +161,7 @@ impl<R: Rule> Forecast<'_, R> {
                 {
                     late.push(ticket);
                 }
-                Continue(is_behind_timeout || group.totals.tolerable_from > turn)
+                Continue(is_behind_timeout || tolerable_from > turn)
             });
         }
         late
@@ -216,7 +247,7 @@ impl<R: Rule> Forecast<'_, R> {
 
 /// A time by which `cost` has had its turn behind `ahead`, if nobody else joins.
 ///
-/// At worst the members of a tuple never wait at the same time, so their waits are added.
+/// At worst the pace and the members of a tuple never wait at the same time, so their waits are added.
 pub(crate) fn latest<R: Rule>(
     limit: &Limit<R>,
     ahead: &Totals<R::Cost>,
@@ -225,8 +256,10 @@ pub(crate) fn latest<R: Rule>(
 ) -> Instant {
     let total = ahead.demand.cost.plus(cost);
     let largest = ahead.largest.greatest(cost);
-    // The restrictions may keep the rule from starting, and what it gains meanwhile may be lost.
-    let from = limit.restricted(&ahead.demand, cost, now, |from| from);
+    // A pause or a count may keep the rule from starting, and what it gains meanwhile may be lost.
+    let from = now.max(limit.paused_until()).max(limit.counted_turn(&ahead.demand, cost));
+    let weight = rule::most_weight(&limit.rule, ahead.demand.cost);
+    let paced = limit.pace(now).map_or(from, |pace| pace.latest(weight, from));
     let wait = |index: usize| {
         let (spec, total, largest) =
             (limit.rule.spec(index), total.member(index), largest.member(index));
@@ -251,6 +284,6 @@ pub(crate) fn latest<R: Rule>(
     };
     match from {
         Instant::NEVER => from,
-        _ => (0..R::Cost::MEMBERS).map(wait).fold(from, |time, wait| time + wait),
+        _ => (0..R::Cost::MEMBERS).map(wait).fold(paced, |time, wait| time + wait),
     }
 }

@@ -114,7 +114,6 @@ impl<S: Supply> Scheduler<S> {
                     self.now = turn.max(served - MAX_BACKDATING);
                     let grant = self.limit.take_turn(cost, self.now, served);
                     self.stats.grant(cost);
-                    line.has_changed |= self.limit.pace(now).is_some();
                     (head, Ok(self.options.issuer.permit(grant)))
                 }
                 _ => break,

@@ -4,7 +4,8 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -101,4 +102,43 @@ pub fn in_line<F: IntoFuture<IntoFuture: Unpin>>(future: F) -> F::IntoFuture {
     let mut future = future.into_future();
     assert!(poll(&mut future).is_pending());
     future
+}
+
+/// A request in line that is polled only when it has been woken, as an executor would.
+pub struct Task<F> {
+    future: F,
+    woken: Arc<Woken>,
+}
+
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+impl<F: Future<Output = Outcome> + Unpin> Task<F> {
+    pub fn start(request: impl IntoFuture<IntoFuture = F>) -> Self {
+        let woken = Arc::new(Woken(true.into()));
+        let mut task = Self { future: request.into_future(), woken };
+        assert!(task.run().is_pending());
+        task
+    }
+
+    fn run(&mut self) -> Poll<Outcome> {
+        if !self.woken.0.swap(false, Ordering::Relaxed) {
+            return Poll::Pending;
+        }
+        let waker = Waker::from(Arc::clone(&self.woken));
+        Pin::new(&mut self.future).poll(&mut Context::from_waker(&waker))
+    }
+
+    /// Lets time pass, 10 ms at a time, until the task has its permit.
+    pub fn time_of_grant(mut self, clock: &ManualClock) -> Duration {
+        while self.run().map(Result::unwrap).is_pending() {
+            clock.advance(ms(10));
+        }
+        clock.elapsed()
+    }
 }

@@ -145,9 +145,15 @@ impl Pace {
     }
 
     pub(crate) fn is_forgotten(&self, now: Instant) -> bool {
-        let (grants, quiet) =
-            if let Phase::Watching = self.phase { AFTER_STRAY } else { AFTER_RUN };
-        self.calm_grants > grants || now > self.turn(0.0, self.resumes) + quiet
+        self.calm_grants > self.memory().0 || now > self.kept_until()
+    }
+
+    fn memory(&self) -> (u32, Span) {
+        if let Phase::Watching = self.phase { AFTER_STRAY } else { AFTER_RUN }
+    }
+
+    fn kept_until(&self) -> Instant {
+        self.turn(0.0, self.resumes) + self.memory().1
     }
 
     /// When a request is due behind others of this weight in all, who start at `from`. It is exact
@@ -163,18 +169,21 @@ impl Pace {
         let time = |weight: f64| self.curve.time(self.taken + weight, self.ceiling);
         let rounded_down = time(weight_ahead) - time(self.drip.credit) - 1.0;
         // Those ahead may be a single call.
-        first + Span(rounded_down as u64).min(self.drip.longest_wait)
+        let turn = first + Span(rounded_down as u64).min(self.drip.longest_wait);
+        // Something else may hold them up until the pace is forgotten.
+        turn.min(self.kept_until()).max(first)
     }
 
     /// As [`turn`](Self::turn), but never earlier than the true turn, unless a 429 or a debt comes.
-    #[allow(dead_code)]
     pub(crate) fn latest(&self, weight_ahead: f64, from: Instant) -> Instant {
         let first = self.turn(0.0, from);
-        if !self.is_slowing() || weight_ahead == 0.0 {
+        // A higher ceiling can bring the curve back into force.
+        let slowest = self.drip.speed.min(self.curve.speed(self.taken));
+        if slowest >= self.ceiling || weight_ahead == 0.0 {
             return first;
         }
         // Both the first turn and the rest are rounded down to a tick.
-        let rest = Span((weight_ahead / self.drip.speed + 2.0) as u64);
+        let rest = Span((weight_ahead / slowest + 2.0) as u64);
         (first + rest).min(Instant::NEVER - Span(1)).max(first)
     }
 

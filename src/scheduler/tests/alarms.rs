@@ -1,5 +1,6 @@
 //! Alarms on real time, where waiters wake late, and the sleeps that threads really take.
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -101,6 +102,41 @@ fn change_wakes_only_those_whom_it_moves_up_by_much() {
         let woken = line.woken();
         assert!(woken.starts_with(&[1, 2, 3, 4, 5, 6, 7, 8]) && woken.len() < 20, "{woken:?}");
     }
+}
+
+/// Any of them might never be polled again, so each has to look now and then by itself.
+#[test]
+fn tasks_in_an_overloaded_line_look_only_a_few_times_each() {
+    const TASKS: u64 = 3_000;
+    let mut scheduler = line(Bucket::new(1, "500/s").unwrap(), 0).scheduler;
+    let ask = Ask { timeout: Span::secs(1), is_task: true, ..Ask::new(1) };
+    let notifiers: Vec<Arc<Notifier>> = (0..TASKS).map(|_| Arc::default()).collect();
+    let ids: HashMap<_, _> = notifiers.iter().map(Arc::as_ptr).zip(0..).collect();
+    let mut alarms: Vec<_> = (0..TASKS).map(|id| Instant::ORIGIN + Span::millis(id)).collect();
+    let mut agenda: BTreeSet<(Instant, usize)> = alarms.iter().copied().zip(0..).collect();
+    let mut tickets = HashMap::new();
+    let mut looks = 0;
+    while let Some((now, id)) = agenda.pop_first() {
+        scheduler.advance(now);
+        let step = match tickets.remove(&id) {
+            Some(ticket) => scheduler.poll(ticket),
+            None => scheduler.join(ask, &notifiers[id]),
+        };
+        if let Step::Sleep { ticket, alarm } = step {
+            tickets.insert(id, ticket);
+            alarms[id] = alarm;
+            agenda.insert((alarm, id));
+            looks += 1;
+        }
+        for woken in scheduler.finish().iter().map(|notifier| ids[&Arc::as_ptr(notifier)]) {
+            if agenda.remove(&(alarms[woken], woken)) {
+                alarms[woken] = now;
+                agenda.insert((now, woken));
+            }
+        }
+    }
+    assert!(scheduler.stats.timeouts > TASKS / 4);
+    assert!(looks <= 4 * TASKS, "{looks} looks");
 }
 
 #[test]
