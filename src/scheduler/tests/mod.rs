@@ -2,4 +2,6 @@
 
 mod alarms;
 mod oracle;
+#[cfg(feature = "tokio")]
+mod renewal;
 mod scripts;
