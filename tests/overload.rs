@@ -166,6 +166,19 @@ fn grants_stay_within_the_capacity_the_refill_and_the_refunds() {
     }
 }
 
+/// The capacity and the refill alone are no bound: this grants 400 in 80 ms.
+#[test]
+fn refunds_that_arrive_over_time_can_be_granted_again() {
+    let (bucket, clock) = full(100, "100/s");
+    for _ in 0..16 {
+        let permit = bucket.try_acquire(25).unwrap();
+        clock.advance(ms(5));
+        bucket.settle(permit, 0);
+    }
+    assert_eq!(bucket.stats().granted, 400);
+    assert_eq!(bucket.available(), 100);
+}
+
 #[test]
 fn bucket_that_was_full_since_the_grant_takes_no_refund() {
     let (bucket, clock) = full(10, "1/s");
@@ -221,6 +234,18 @@ fn refund_never_undoes_lower_to_and_needs_its_own_limiter() {
     check(FixedWindow::new("10k/h").unwrap());
     check(SlidingLog::new("10k/h").unwrap());
     check(SlidingCounter::new("10k/h").unwrap());
+}
+
+#[test]
+fn refund_that_comes_too_late_leaves_others_their_room_under_lower_to() {
+    let (window, clock) = manual(FixedWindow::new("10/min").unwrap());
+    let stale = window.try_acquire(5).unwrap();
+    clock.advance(secs(60));
+    let recent = window.try_acquire(10).unwrap();
+    window.lower_to(3);
+    window.settle(stale, 0);
+    window.settle(recent, 0);
+    assert_eq!(window.available(), 3);
 }
 
 #[test]

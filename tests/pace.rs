@@ -150,6 +150,18 @@ fn pace_slows_a_window_without_a_burst_and_goes_after_a_long_quiet() {
 }
 
 #[test]
+fn late_debt_does_not_bring_a_forgotten_pace_back() {
+    let (bucket, clock) = full(1_000_000, "100/s");
+    let late = bucket.try_acquire(1).unwrap();
+    refuse_ten(&bucket, Feedback::throttled());
+    call(&bucket, &clock, Feedback::accepted());
+    clock.advance(ms(600_500));
+    assert_eq!(bucket.rate().per_second(), 100.0);
+    bucket.settle(late, 10_000);
+    assert_eq!(bucket.rate().per_second(), 100.0);
+}
+
+#[test]
 fn accepted_calls_bring_the_configured_rate_back() {
     let (bucket, clock) = full(10, "10/s");
     refuse_ten(&bucket, Feedback::throttled());

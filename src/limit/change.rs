@@ -96,25 +96,40 @@ impl<R: Rule> Limit<R> {
     fn settle(&mut self, grant: &Grant<R::Cost>, actual: R::Cost, now: Instant) {
         let debt = actual.minus(grant.cost);
         let is_ours = grant.serial.life == self.granted.life;
-        let mut refund = if is_ours { grant.cost.minus(actual) } else { Tokens::zero() };
+        let refund = if is_ours { grant.cost.minus(actual) } else { Tokens::zero() };
+        let rule = self.rule;
+        if let Some(pace) = self.pace_mut(now) {
+            pace.settle(rule::weight(&rule, actual) - rule::weight(&rule, grant.cost));
+        }
         if let Some(restrictions) = &mut self.restrictions {
-            if let Some(pace) = &mut restrictions.pace {
-                let estimate = rule::weight(&self.rule, grant.cost);
-                pace.settle(rule::weight(&self.rule, actual) - estimate);
-            }
             for count in restrictions.counts.iter_mut().filter(|_| is_ours) {
                 count.settle(grant, actual);
             }
-            refund = Tokens::from_fn(|index| {
-                let serial = grant.serial.tokens.member(index);
-                restrictions.refund_caps[index].allow(serial, refund.member(index))
-            });
         }
         if !refund.is_zero() {
-            self.rule.refund(&mut self.state, refund, grant, now);
+            self.refund(refund, grant, now);
         }
         if !debt.is_zero() {
             self.rule.take(&mut self.state, debt, now);
+        }
+    }
+
+    fn refund(&mut self, tokens: R::Cost, grant: &Grant<R::Cost>, now: Instant) {
+        let Some(restrictions) = &mut self.restrictions else {
+            return self.rule.refund(&mut self.state, tokens, grant, now);
+        };
+        let caps = &mut restrictions.refund_caps;
+        let serial = |index| grant.serial.tokens.member(index);
+        let allowed =
+            R::Cost::from_fn(|index| caps[index].allow(serial(index), tokens.member(index)));
+        if allowed.is_zero() {
+            return;
+        }
+        let before = self.rule.available(&self.state, now);
+        self.rule.refund(&mut self.state, allowed, grant, now);
+        let gained = self.rule.available(&self.state, now).minus(before);
+        for (index, cap) in caps.iter_mut().enumerate().take(R::Cost::MEMBERS) {
+            cap.note_refund(serial(index), gained.member(index));
         }
     }
 
@@ -129,7 +144,15 @@ impl<R: Rule> Limit<R> {
         let counts = &mut self.restrictions.get_or_insert_default().counts;
         counts.retain(|count| count.until > now);
         match counts.iter_mut().find(|count| count.name == said.name) {
-            Some(count) => count.update(said, serial, granted, now),
+            Some(count) => {
+                let before = *count;
+                count.update(said, serial, granted, now);
+                // The order of permits from earlier lives is not known, so each may be the older.
+                let is_from_earlier_life = after.is_some_and(|it| it.life != granted.life);
+                if is_from_earlier_life && count.left_at(now) >= before.left_at(now) {
+                    *count = before;
+                }
+            }
             None => counts.push(Count::new(said, serial, granted, now)),
         }
         if counts.len() > MAX_COUNTS {
@@ -175,7 +198,7 @@ impl<R: Rule> Limit<R> {
     pub(crate) fn set_rule(&mut self, rule: R, now: Instant) {
         if rule != self.rule {
             rule.migrate(&self.rule, &mut self.state, now);
-            self.adopt(rule);
+            self.adopt(rule, now);
         }
     }
 
@@ -183,13 +206,13 @@ impl<R: Rule> Limit<R> {
     pub(crate) fn reload_rule(&mut self, rule: R, now: Instant) {
         if rule != self.rule {
             rule.reload(&self.rule, &mut self.state, now);
-            self.adopt(rule);
+            self.adopt(rule, now);
         }
     }
 
-    fn adopt(&mut self, rule: R) {
+    fn adopt(&mut self, rule: R, now: Instant) {
         self.rule = rule;
-        if let Some(pace) = self.restrictions.as_mut().and_then(|it| it.pace.as_mut()) {
+        if let Some(pace) = self.pace_mut(now) {
             pace.ceiling = rule.spec(0).speed();
         }
     }

@@ -24,13 +24,20 @@ impl RefundCap {
     }
 
     /// How many of `tokens` the grant with this serial may get back.
-    pub(super) fn allow(&mut self, serial: u64, mut tokens: u64) -> u64 {
+    pub(super) fn allow(&self, serial: u64, tokens: u64) -> u64 {
         if serial <= self.void_up_to {
-            tokens = 0;
+            0
         } else if serial <= self.capped_up_to {
-            tokens = tokens.min(self.room);
-            self.room -= tokens;
+            tokens.min(self.room)
+        } else {
+            tokens
         }
-        tokens
+    }
+
+    /// Notes by how much its refund raised the balance. What time had given back takes no room.
+    pub(super) fn note_refund(&mut self, serial: u64, tokens: u64) {
+        if serial <= self.capped_up_to {
+            self.room = self.room.saturating_sub(tokens);
+        }
     }
 }

@@ -179,6 +179,11 @@ impl<R: Rule> Limit<R> {
         self.restrictions.as_ref()?.pace.as_ref().filter(|pace| !pace.is_forgotten(now))
     }
 
+    /// A pace that is forgotten takes no change, since that could bring it back.
+    pub(super) fn pace_mut(&mut self, now: Instant) -> Option<&mut Pace> {
+        self.restrictions.as_mut()?.pace.as_mut().filter(|pace| !pace.is_forgotten(now))
+    }
+
     /// Whether anything but the rule can refuse a request from `now` on.
     #[inline]
     pub(crate) fn is_restricted(&self, now: Instant) -> bool {
