@@ -2,17 +2,16 @@
 
 mod support;
 
-use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use std::time::Duration;
 
-use penstock::algorithm::{
-    Algorithm, Bucket, FixedWindow, LeakyBucket, SlidingCounter, SlidingLog,
-};
-use penstock::{AcquireError, Keyed, KeyedBuilder, ManualClock, Throttle};
+use penstock::algorithm::{Algorithm, Bucket, FixedWindow, SlidingCounter, SlidingLog};
+use penstock::{AcquireError, AsKey, Feedback, Keyed, KeyedBuilder, ManualClock};
 use support::{NANO, hint, ms, secs, spawn};
 
 fn on_manual<K, A: Algorithm>(builder: KeyedBuilder<K, A>) -> (Arc<Keyed<K, A>>, ManualClock) {
@@ -125,74 +124,78 @@ fn close_reaches_every_key() {
     }
 }
 
-fn decides_as_a_map_that_never_evicts<A: Algorithm<Cost = u64> + Clone>(common: A, special: A) {
-    let mut dropped = 0;
-    for seed in 0..20 {
-        let special = special.clone();
-        let own = move |key: &u8| key.is_multiple_of(5).then(|| special.clone());
-        let (keyed, clock) =
-            on_manual(Keyed::builder(common.clone()).per_key(own.clone()).max_keys(64));
-        let (mut random, mut map, mut permits) =
-            (fastrand::Rng::with_seed(seed), HashMap::new(), Vec::new());
-        for _ in 0..2_000 {
-            let (key, cost, len) =
-                (random.u8(..40) >> random.u8(..4), random.u64(..5), keyed.len());
-            let new = || {
-                Throttle::builder(own(&key).unwrap_or(common.clone())).clock(clock.clone()).build()
-            };
-            let alone = map.entry(key).or_insert_with(new);
-            match random.u8(..40) {
-                0..=7 => clock.advance(ms(random.u64(..400))),
-                8 => (keyed.pause_for(&key, secs(cost)), alone.pause_for(secs(cost))).0,
-                9 => (keyed.resume(&key), alone.resume()).0,
-                10 => (keyed.lower_to(&key, cost), alone.lower_to(cost)).0,
-                11 if key < 3 => {
-                    assert_eq!(keyed.set_rate(&key, cost as f64), alone.set_rate(cost as f64))
-                }
-                12 if key < 3 => {
-                    assert_eq!(keyed.set_capacity(&key, cost), alone.set_capacity(cost))
-                }
-                13..=19 if !permits.is_empty() => {
-                    let (key, ours, theirs) =
-                        permits.remove(permits.len().saturating_sub(random.usize(1..9)));
-                    keyed.settle(&key, ours, cost);
-                    map[&key].settle(theirs, cost);
-                }
-                20..=23 => assert_eq!(keyed.available(&key), alone.available(), "seed {seed}"),
-                _ => match (keyed.try_acquire(&key, cost), alone.try_acquire(cost)) {
-                    (Ok(ours), Ok(theirs)) => permits.push((key, ours, theirs)),
-                    (ours, theirs) => assert_eq!(ours, theirs, "seed {seed}"),
-                },
-            }
-            dropped += len.saturating_sub(keyed.len());
-        }
-    }
-    assert!(dropped > 100, "too few keys were dropped to test anything");
+/// Leaves the limiter with `key` dropped. It holds one key, which is idle after a second.
+fn drop_key(keyed: &Keyed<u8, Bucket>, clock: &ManualClock, key: u8) {
+    clock.advance(secs(1));
+    keyed.try_acquire(&!key, 1).expect("the key makes room");
+    clock.advance(secs(1));
 }
 
 #[test]
-fn eviction_changes_no_decision() {
-    let (common, special) = ("3/s", "4/2s");
-    decides_as_a_map_that_never_evicts(
-        Bucket::new(3, common).unwrap(),
-        Bucket::new(4, special).unwrap(),
-    );
-    decides_as_a_map_that_never_evicts(
-        LeakyBucket::new(common).unwrap(),
-        LeakyBucket::new(special).unwrap(),
-    );
-    decides_as_a_map_that_never_evicts(
-        FixedWindow::new(common).unwrap(),
-        FixedWindow::new(special).unwrap(),
-    );
-    decides_as_a_map_that_never_evicts(
-        SlidingLog::new(common).unwrap(),
-        SlidingLog::new(special).unwrap(),
-    );
-    decides_as_a_map_that_never_evicts(
-        SlidingCounter::new(common).unwrap(),
-        SlidingCounter::new(special).unwrap(),
-    );
+fn late_count_is_charged_what_was_granted_since_its_key_came_back() {
+    let (keyed, clock) = on_manual(Keyed::builder(Bucket::new(20, "20/s").unwrap()).max_keys(1));
+    let in_flight = keyed.try_acquire(&0, 1).unwrap();
+    drop_key(&keyed, &clock, 0);
+    (0..5).for_each(|_| assert!(keyed.try_acquire(&0, 1).is_ok()));
+    keyed.report(&0, in_flight, Feedback::accepted().remaining(5, secs(60)));
+    assert_eq!(hint(keyed.try_acquire(&0, 1)), secs(60));
+}
+
+#[test]
+fn older_answer_raises_no_count_after_its_key_was_dropped() {
+    let (keyed, clock) = on_manual(Keyed::builder(Bucket::new(20, "20/s").unwrap()).max_keys(1));
+    let older = keyed.try_acquire(&0, 1).unwrap();
+    let newer = keyed.try_acquire(&0, 1).unwrap();
+    drop_key(&keyed, &clock, 0);
+    keyed.report(&0, newer, Feedback::accepted().remaining(0, secs(60)));
+    keyed.report(&0, older, Feedback::accepted().remaining(1, secs(60)));
+    assert_eq!(keyed.available(&0), 0);
+}
+
+#[test]
+fn reload_keeps_what_a_key_has_used_in_both_directions() {
+    fn check<A: Algorithm<Cost = u64> + Clone + 'static>(per_hour: fn(u64) -> A) {
+        let count = Arc::new(AtomicU64::new(10));
+        let own_count = Arc::clone(&count);
+        // Odd keys have a limit of their own, of twice the count.
+        let per_key =
+            move |key: &u8| (key % 2 == 1).then(|| per_hour(2 * own_count.load(Ordering::Relaxed)));
+        let (keyed, clock) = on_manual(Keyed::builder(per_hour(10)).per_key(per_key));
+        // Keys 0 and 1 are in use, 2 and 3 are idle but held, and 4 and 5 are not held.
+        (0..4).for_each(|key| assert!(keyed.try_acquire(&key, 1).is_ok()));
+        clock.advance(secs(7_200));
+        (0..2).for_each(|key| assert!(keyed.try_acquire(&key, 1).is_ok()));
+        assert_eq!(keyed.len(), 4);
+        for new in [1_000, 3] {
+            count.store(new, Ordering::Relaxed);
+            keyed.reload(per_hour(new));
+            let available = [0, 1, 2, 3, 4, 5].map(|key| keyed.available(&key));
+            assert_eq!(available, [new - 1, 2 * new - 1, new, 2 * new, new, 2 * new]);
+        }
+    }
+    check(|count| Bucket::new(count, format!("{count}/h").as_str()).unwrap());
+    check(|count| FixedWindow::new(format!("{count}/h").as_str()).unwrap());
+    check(|count| SlidingLog::new(format!("{count}/h").as_str()).unwrap());
+    check(|count| SlidingCounter::new(format!("{count}/h").as_str()).unwrap());
+}
+
+#[test]
+fn key_is_borrowed_as_a_map_borrows_it() {
+    fn check<K: AsKey<K>>(borrowed: &(impl AsKey<K> + ?Sized), owned: K) {
+        let (keyed, _) = on_manual(one_a_second::<K>());
+        keyed.try_acquire(borrowed, 1).unwrap();
+        assert_eq!(hint(keyed.try_acquire(&owned, 1)), secs(1));
+    }
+    check("a", String::from("a"));
+    check("a", Arc::<str>::from("a"));
+    check("a", Rc::<str>::from("a"));
+    check("a", Box::<str>::from("a"));
+    check(&b"a"[..], b"a".to_vec());
+    check(&b"a"[..], Arc::<[u8]>::from(*b"a"));
+    check(Path::new("a"), PathBuf::from("a"));
+
+    let (keyed, _) = on_manual(one_a_second::<Arc<str>>());
+    assert!(keyed.try_acquire("a", 1).is_ok());
 }
 
 #[test]

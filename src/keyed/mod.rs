@@ -8,6 +8,8 @@ mod reload;
 mod shard;
 mod shared;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use self::as_key::AsKey;
 pub use self::builder::KeyedBuilder;
