@@ -80,8 +80,12 @@ fn limit_is_found_within_the_first_minute() {
 }
 
 #[test]
-fn clients_that_share_an_upstream_use_all_of_it() {
+fn clients_that_share_an_upstream_use_all_of_it_and_starve_none() {
     assert_reached(named::crowds());
+    for Case { name, scenario, .. } in named::crowds() {
+        let least_share = scenario.run(Penstock::boxed).least_share;
+        assert!(least_share >= 0.5, "{name}: {least_share}");
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 /// The cruise and the probe grow by these shares of the weight that has borne the speed out. Less
 /// is refused more often; more finds a higher limit late.
-const CRUISE_PER_PROVEN: f64 = 0.4;
+const CRUISE_PER_PROVEN: f64 = 0.3;
 const PROBE_PER_PROVEN: f64 = 0.05;
 
 /// The probe also grows to this many times the weight that a shut upstream has cost. Less, and

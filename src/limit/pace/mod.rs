@@ -7,7 +7,8 @@
 //! Each run ends an *episode*. The next cruises just under the measure, and then probes upwards
 //! until there is another run: later and more gently, the longer the measure has held.
 //!
-//! Speeds are weights per tick. The constants were tuned on the `pace` benchmark's named scenarios.
+//! Speeds are weights per tick. The constants were tuned on the `pace` benchmark's named scenarios,
+//! and on random upstreams from another seed than the one that it reports on.
 
 mod curve;
 mod drip;
@@ -18,11 +19,11 @@ use drip::Drip;
 
 /// The score that makes a run, at 1 for each 429. Lower, and strays make runs; higher, and every
 /// probe is refused more often.
-const RUN: f64 = 4.25;
+const RUN: f64 = 4.0;
 
 /// What each grant takes off the score, and so the share of 429s that passes for noise. Lower, and
 /// noise slows the pace; higher, and so large a share can be refused for good.
-const NOISE: f64 = 0.115;
+const NOISE: f64 = 0.11;
 
 /// A pause that the upstream asks for scores 1 more for each of these. Shorter, and strays with a
 /// `Retry-After` make runs; longer, and a penalty never does, since nobody calls while it lasts.
@@ -34,25 +35,19 @@ const CRUISE: f64 = 0.99;
 
 /// The share of what an episode knew that the next keeps, whatever it measures. Lower, and one odd
 /// episode in a window stalls the pace; higher, and a limit that fell takes many runs to reach.
-const KEEPS: f64 = 0.45;
+const KEEPS: f64 = 0.5;
 
 /// The same for the time that a shut upstream has cost. Lower, and a few short episodes let the next
 /// probe run through a whole window; higher, and one outage slows every later probe.
 const KEEPS_OF_LOSS: f64 = 0.85;
 
-/// A measure leaves out this share of one call, and this of those under way. Less, and a short run
-/// lifts the pace by luck; more, and nothing lifts what cruising under the limit has lowered.
-const DOUBT_OF_CALL: f64 = 0.3;
-const DOUBT_UNDER_WAY: f64 = 0.015;
-
-/// The shortest cruise is this many calls near the ceiling, plus this many round trips. Fewer, and a
+/// The shortest cruise is this many calls near the ceiling, plus as many round trips. Fewer, and a
 /// probe runs away before its first 429 is back; more find a higher limit late.
-const SHORTEST_CALLS: f64 = 35.0;
-const SHORTEST_ROUND_TRIPS: f64 = 50.0;
+const SHORTEST: f64 = 50.0;
 
 /// After a run nobody calls for this many round trips. Fewer miss the 429s that are under way; more
 /// leave the upstream idle.
-const DRAIN: f64 = 1.25;
+const DRAIN: f64 = 1.5;
 
 /// While the upstream is shut, each try waits this share of the time that it has been. Less is
 /// refused more often; more sleeps through its opening.
@@ -81,6 +76,8 @@ pub(crate) struct Pace {
     episode: Tally,
     /// Since the score was last zero. Cruising can only lower the episode's measure; this lifts it.
     run: Tally,
+    /// The speed at this episode's first 429.
+    first_refused_at: Option<f64>,
     /// What this episode has granted, at its estimate, and how much of that came back.
     taken: f64,
     refunded: f64,
@@ -115,6 +112,12 @@ struct Tally {
     accepted: f64,
     /// In ticks, without the time in which nobody asked.
     busy: f64,
+}
+
+impl Tally {
+    fn rate(&self) -> f64 {
+        self.accepted / self.busy.max(1.0)
+    }
 }
 
 /// A call that the upstream answered with a 429.
@@ -243,6 +246,7 @@ impl Pace {
                 pace.hold(BACKOFF * (shut_for + pace.round_trip), now);
             }
             Phase::Watching | Phase::Flowing(_) => {
+                pace.first_refused_at.get_or_insert(pace.drip.speed.min(pace.ceiling));
                 if pace.score == 0.0 {
                     pace.run = Tally { since: now, ..Tally::default() };
                 }
@@ -298,9 +302,7 @@ impl Pace {
 
     fn end_episode(&mut self, now: Instant) {
         let speed = self.drip.speed.min(self.ceiling);
-        // A run before the probe began speaks against the base.
-        let trust = if self.taken > self.curve.cruise() { 1.0 } else { KEEPS };
-        let proven = trust * (self.curve.proven() + self.taken);
+        let proven = self.curve.proven() + self.taken;
         self.phase = Phase::Draining { speed, base: self.curve.base.min(speed), proven };
         let is_burst = self.episode.accepted > self.ceiling * self.episode.busy;
         let watched = if is_burst { Span::ZERO } else { Span(self.episode.busy as u64) };
@@ -315,16 +317,14 @@ impl Pace {
     /// Plans the next episode by the one that is draining, as far as its answers have come.
     fn measure(&mut self) {
         let Phase::Draining { speed, base, proven } = self.phase else { return };
-        let doubt = DOUBT_OF_CALL * self.usual_weight * self.spent_share
-            + DOUBT_UNDER_WAY * speed * self.round_trip;
-        let rate = |tally: Tally| (tally.accepted - doubt) / tally.busy.max(1.0);
-        let measure = rate(self.episode).max(rate(self.run)).max(KEEPS * base).min(speed);
+        // What a probe gains after its first 429 may be taken from the upstream's other clients.
+        let in_run = self.run.rate().min(self.first_refused_at.unwrap_or(speed) / CRUISE);
+        let measure = self.episode.rate().max(in_run).max(KEEPS * base).min(speed);
         let speed = (CRUISE * measure).max(f64::EPSILON * self.ceiling);
         let agreement = (speed / base).min(base / speed);
         // The further under the ceiling, the more there is to win by probing soon.
-        let calls = SHORTEST_CALLS * (speed / self.ceiling).sqrt();
-        let shortest =
-            calls * self.usual_weight.max(1.0) + SHORTEST_ROUND_TRIPS * speed * self.round_trip;
+        let call = (speed / self.ceiling).sqrt() * self.usual_weight.max(1.0);
+        let shortest = SHORTEST * (call + speed * self.round_trip);
         let proven = agreement.powi(2) * proven;
         self.curve = Curve { base: speed, shortest, proven, ..self.curve };
         self.drip.speed = speed;
@@ -334,6 +334,7 @@ impl Pace {
         let busy = KEEPS * self.episode.busy;
         self.episode = Tally { since: now, accepted: busy * self.curve.base / CRUISE, busy };
         self.run = Tally { since: now, ..Tally::default() };
+        self.first_refused_at = None;
         self.refunded = 0.0;
     }
 }

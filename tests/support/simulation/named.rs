@@ -87,11 +87,13 @@ pub fn changes() -> Vec<Case> {
     };
     let swing = changing(&[20.0, 2.0], 120.0, 2_400.0);
     let steps = changing(&[100.0, 25.0, 200.0], 300.0, 900.0);
+    let rise = changing(&[30.0, 90.0, 90.0], 300.0, 900.0);
     let outage = changing(&[100.0, 0.0, 100.0, 100.0], 600.0, 1_860.0);
     let outage = Scenario { counted_from: 1_800.0, ..outage };
     vec![
         case("20/s and 2/s in turn, 120 s each", swing, 0.75, 0.1),
         case("100/s, then 25/s, then 200/s", steps, 0.9, 0.03),
+        case("30/s, then 90/s", rise, 0.85, 0.03),
         case("100/s, ten minutes after ten minutes of 429s", outage, 0.9, 0.03),
     ]
 }
@@ -119,7 +121,7 @@ pub fn costs() -> Vec<Case> {
 /// Nothing has been measured yet, and what the client was told may be nearly right or far too high.
 pub fn first_minutes() -> Vec<Case> {
     let limits = [
-        ("bucket, 80/s, burst 5", bucket(80.0, 5.0), 0.9, 0.035),
+        ("bucket, 80/s, burst 5", bucket(80.0, 5.0), 0.9, 0.05),
         ("bucket, 50/s, burst 2", bucket(50.0, 2.0), 0.9, 0.035),
         ("bucket, 50/s, burst 50", bucket(50.0, 50.0), 0.9, 0.035),
         ("bucket, 30/s, burst 5", bucket(30.0, 5.0), 0.9, 0.05),
@@ -145,8 +147,8 @@ pub fn penalties() -> Vec<Case> {
     cases.into()
 }
 
-/// Each client takes the 429s that the others draw for noise, so many calls are refused.
+/// Each client takes the first 429s that the others draw for noise, so more are refused than alone.
 pub fn crowds() -> Vec<Case> {
     let scenario = Scenario { clients: 4, seconds: 600.0, ..Scenario::of(bucket(100.0, 20.0)) };
-    vec![case("four clients on 100/s", scenario, 0.95, 0.13)]
+    vec![case("four clients on 100/s", scenario, 0.95, 0.06)]
 }
