@@ -40,8 +40,8 @@ type Shards<K, R> = Box<[CachePadded<Mutex<Shard<K, R>>>]>;
 /// in front.
 ///
 /// A known key is looked up by reference, without allocating. Waiting on one key never delays
-/// another. Idle keys go by themselves while any key is in use, and only when that changes no
-/// later decision. The hasher is randomly seeded.
+/// another. Idle keys go by themselves while any key is in use, and only when they are as good
+/// as new. The hasher is randomly seeded.
 ///
 /// ```
 /// use penstock::Keyed;

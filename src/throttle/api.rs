@@ -182,8 +182,8 @@ impl<A: Algorithm> Throttle<A> {
 impl<A: Algorithm> Throttle<A> {
     /// Replaces a grant's estimated cost with the `actual` one.
     ///
-    /// If that is less, the rest is refunded, as far as time has not given it back already: a
-    /// refund never makes a burst above the capacity, and never undoes [`lower_to`](Self::lower_to).
+    /// If that is less, the rest is refunded, as far as time has not given it back already. A
+    /// refund never takes the balance above the capacity, and never undoes [`lower_to`](Self::lower_to).
     /// If it is more, the rest is charged now, and later callers wait for it. A debt in a window
     /// ends with that window.
     ///
