@@ -361,7 +361,7 @@ fn keeps_the_promises<A: Algorithm>(kind: Kind, make: impl Fn(u64, Rate) -> A) {
             settled: Vec::new(),
         };
         // Some scripts go on to build lines that are too long to be played out.
-        let is_long = seed % 48 < 4 || seed % 12 == 7;
+        let is_long = seed % 48 < 4 || seed % 8 == 7;
         (0..120).for_each(|_| script.step(0));
         if is_long {
             (0..360).for_each(|_| script.step(30));
