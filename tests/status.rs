@@ -8,7 +8,7 @@ use penstock::algorithm::{
     Algorithm, Bucket, FixedWindow, LeakyBucket, SlidingCounter, SlidingLog,
 };
 use penstock::{AcquireError, Cause, Feedback, Keyed, ManualClock, TokenBucket};
-use support::{drained, full, manual, secs, spawn, waiter};
+use support::{full, manual, secs, spawn, waiter};
 
 #[test]
 fn status_names_what_holds_a_call_back_longest() {
@@ -52,7 +52,7 @@ fn status_prints_as_one_line() {
 #[cfg(feature = "serde")]
 #[test]
 fn status_is_serialized_with_its_wait_in_seconds() {
-    let text = toml::to_string(&drained(3, "2/s").0.status().unwrap()).unwrap();
+    let text = toml::to_string(&support::drained(3, "2/s").0.status().unwrap()).unwrap();
     assert!(text.contains("retry_after = 0.5\ncause = \"limit\"\ncapacity = 3\n"), "{text}");
 }
 
