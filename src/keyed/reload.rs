@@ -13,6 +13,9 @@ use crate::notifier::unlock_and_notify;
 /// Up to so many keys, a store is told of a reload at once. Each takes some kilobytes meanwhile.
 const PROMPT_KEYS: usize = 10_000;
 
+/// What `per_key` gave for each key.
+type OwnRules<K, R> = HashMap<K, Option<R>>;
+
 impl<K: Clone + Hash + Eq, A: Algorithm> Keyed<K, A> {
     /// Makes `algorithm` the common limit, and asks `per_key` again for every key that is held.
     ///
@@ -60,7 +63,7 @@ impl<K: Clone + Hash + Eq, A: Algorithm> Keyed<K, A> {
 
     /// Locks a shard once `per_key` has been asked for each key that it holds. No lock is held
     /// while it is asked.
-    fn ask_per_key(&self, index: usize) -> (LockedShard<'_, K, A>, HashMap<K, Option<A::Rule>>) {
+    fn ask_per_key(&self, index: usize) -> (LockedShard<'_, K, A>, OwnRules<K, A::Rule>) {
         let mut own_rules = HashMap::new();
         let mut shard = self.shard(index);
         shard.cold.generation += 1;

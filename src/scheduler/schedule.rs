@@ -62,6 +62,7 @@ pub(crate) enum Step<C> {
 }
 
 /// A change to a running limit. Each takes effect for those already waiting.
+#[allow(clippy::large_enum_variant, reason = "it lives on the stack, for one call")]
 #[derive(Debug)]
 pub(crate) enum Control<C> {
     Settle(Permit<C>, C),
