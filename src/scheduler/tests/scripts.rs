@@ -231,7 +231,7 @@ impl<R: Rule> Script<R> {
                 let units = [Unit::Calls { member, each: 1 }, Unit::Tokens { member }];
                 let unit = self.random.choice(units).unwrap();
                 let speed = self.random.choice([0.0, 0.03, 0.3]).unwrap() / self.unit.0 as f64;
-                let said = Remaining { name, unit, count, reset: span, speed };
+                let said = Remaining { name, unit, count, reset: span, speed, is_window: false };
                 self.apply(Change::Count { said, after: None });
             }
         }

@@ -73,6 +73,8 @@ impl<C: Cost> Session<C> {
     #[inline]
     pub(crate) fn catch_up(&mut self, now: Instant) {
         self.limit.give_back(|turn| turn.lapses <= now, now);
+        // A change could bring back a pace that is forgotten.
+        self.limit.pace.take_if(|pace| pace.is_forgotten(now));
         self.advance(now);
         self.follow_health();
     }
