@@ -230,7 +230,7 @@ impl Dispatcher {
     #[cfg(test)]
     pub(super) fn work_here(&self) -> Instant {
         let mut state = self.state.lock();
-        while self.work(&mut state) {}
+        assert!((0..1_000).any(|_| !self.work(&mut state)), "the store's thread would spin");
         state.next_timer()
     }
 

@@ -157,6 +157,18 @@ fn waiter_on_the_fallback_is_served_by_the_store_when_that_returns() {
 }
 
 #[test]
+fn waiter_keeps_its_own_timeout_while_the_stores_thread_is_stuck() {
+    let (world, here, _) = two();
+    let tenants = tenants(&here, 10, "1/day");
+    let mut waiter = tenants.acquire_async(&1, 1, ms(500));
+    let mut poll = || futures_lite::future::block_on(futures_lite::future::poll_once(&mut waiter));
+    assert!(poll().is_none());
+    assert_eq!(world.clock.alarms(), [ms(500)]);
+    world.clock.advance(ms(500));
+    assert_eq!(poll(), Some(Err(AcquireError::TimedOut)));
+}
+
+#[test]
 fn fallback_grants_nothing_before_the_known_turn() {
     let (world, here, _) = two();
     let tenants = tenants(&here, 10, "1/h");

@@ -369,9 +369,9 @@ fn slow_quota_has_no_stock_and_is_given_out_exactly() {
 
 #[test]
 fn quiet_process_is_not_refused_because_others_hold_stock() {
-    let mut fleet = Fleet::new(0, bucket(100, 10_000), 5, away(0));
+    let mut fleet = Fleet::new(0, bucket(40, 10_000), 5, away(0));
     fleet.run(secs(1), |fleet| {
-        (0..4).for_each(|process| fleet.keep_waiting(process, 1, Wish::TRIES));
+        (0..4).for_each(|process| fleet.keep_waiting(process, 2, Wish::TRIES));
         (fleet.now().as_millis() % 20 == 0).then(|| fleet.ask(4, Wish::TRIES));
     });
     assert_eq!(fleet.events.iter().filter(|it| it.error.is_some()).count(), 0);
