@@ -180,6 +180,19 @@ fn refunds_that_arrive_over_time_can_be_granted_again() {
 }
 
 #[test]
+fn permits_that_are_all_given_back_use_nothing_up() {
+    for (rate, held) in [("10/h", ms(100)), ("5/min", ms(100)), ("10/s", ms(2))] {
+        let (bucket, clock) = full(10, rate);
+        for round in 0..100 {
+            assert_eq!(bucket.available(), 10, "{rate}, in round {round}");
+            let permits = [(); 10].map(|()| bucket.try_acquire(1).unwrap());
+            clock.advance(held);
+            permits.into_iter().for_each(|permit| bucket.settle(permit, 0));
+        }
+    }
+}
+
+#[test]
 fn bucket_that_was_full_since_the_grant_takes_no_refund() {
     let (bucket, clock) = full(10, "1/s");
     let first = bucket.try_acquire(4).unwrap();

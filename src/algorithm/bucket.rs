@@ -211,11 +211,19 @@ impl Rule for Refill {
         self.take_due(balance, cost, cost, due);
     }
 
-    fn refund(&self, balance: &mut Balance, tokens: u64, grant: &Grant<u64>, now: Instant) {
+    fn refund(
+        &self,
+        balance: &mut Balance,
+        tokens: u64,
+        grant: &Grant<u64>,
+        later: u64,
+        now: Instant,
+    ) {
         let is_last_grant = balance.last_refill <= grant.time;
         self.put_back(balance, now, |Balance { tokens: held, history, .. }| {
             let refilled = if is_last_grant { 0.0 } else { self.tokens_in(now - grant.time) };
-            history.allow_refund(tokens, grant, refilled, self.capacity as f64 - *held)
+            let own_share = history.share_of(grant.cost, refilled, later);
+            history.allow_refund(tokens, grant.time, own_share, self.capacity as f64 - *held)
         });
     }
 

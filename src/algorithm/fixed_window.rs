@@ -99,7 +99,7 @@ impl Rule for Fixed {
         count.used = count.used.saturating_add(cost);
     }
 
-    fn refund(&self, count: &mut Count, tokens: u64, grant: &Grant<u64>, _: Instant) {
+    fn refund(&self, count: &mut Count, tokens: u64, grant: &Grant<u64>, _: u64, _: Instant) {
         if grant.time >= count.since {
             count.used = count.used.saturating_sub(tokens);
         }

@@ -4,7 +4,6 @@
 //! already, so it takes no refund. And the balance, together with what has just been granted, stays
 //! within the capacity, so that refunds which arrive at once make no larger burst.
 
-use crate::permit::Grant;
 use crate::time::Instant;
 
 /// A grant stops counting towards a burst this many times faster than the bucket refills it. Much
@@ -41,19 +40,29 @@ impl History {
         self.burst = 0.0;
     }
 
-    /// How many of `tokens` may go back into a bucket that is `room` short of its capacity, if
-    /// `refilled` tokens have flowed in since `grant`.
+    /// How much of the burst is a grant of `cost`, at least. Since then `refilled` tokens have flowed
+    /// in, and at most `later` have been granted.
+    ///
+    /// The oldest tokens fade first. So the grant has lost no more than all that has faded since, and
+    /// it still has whatever of the burst the later grants cannot account for.
+    pub(super) fn share_of(&self, cost: u64, refilled: f64, later: u64) -> f64 {
+        let unfaded = cost as f64 - BURST_FADES * refilled;
+        let unexplained = (self.burst - later as f64).min(cost as f64);
+        unfaded.max(unexplained).max(0.0).min(self.burst)
+    }
+
+    /// How many of `tokens` may go back into a bucket that is `room` short of its capacity. They
+    /// were granted at `time`, and make up `own_share` of the burst.
     pub(super) fn allow_refund(
         &mut self,
         tokens: u64,
-        grant: &Grant<u64>,
-        refilled: f64,
+        time: Instant,
+        own_share: f64,
         room: f64,
     ) -> u64 {
-        if self.last_full > grant.time {
+        if self.last_full > time {
             return 0;
         }
-        let own_share = (grant.cost as f64 - BURST_FADES * refilled).max(0.0).min(self.burst);
         let room = room - (self.burst - own_share);
         // It is rounded up, or a refund one nanosecond after its grant would lose a whole token.
         let allowed = tokens.min((room - 1e-6).ceil() as u64);

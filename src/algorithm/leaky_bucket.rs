@@ -91,7 +91,7 @@ impl Rule for Drip {
     }
 
     /// A later grant shows that this one had been paid off, so only the last can be refunded.
-    fn refund(&self, balance: &mut Balance, tokens: u64, grant: &Grant<u64>, now: Instant) {
+    fn refund(&self, balance: &mut Balance, tokens: u64, grant: &Grant<u64>, _: u64, now: Instant) {
         if balance.history.last_full <= grant.time {
             self.0.put_back(balance, now, |_| tokens);
         }

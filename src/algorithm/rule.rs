@@ -75,12 +75,14 @@ pub(crate) trait Rule: Copy + Debug + PartialEq + Send + Sync + 'static {
 
     // Changes.
 
-    /// Gives back up to `tokens` of a grant: as many as time has not given back already.
+    /// Gives back up to `tokens` of a grant: as many as time has not given back already. At most
+    /// `later` tokens have been granted after it.
     fn refund(
         &self,
         state: &mut Self::State,
         tokens: Self::Cost,
         grant: &Grant<Self::Cost>,
+        later: Self::Cost,
         now: Instant,
     );
 

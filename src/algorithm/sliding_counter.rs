@@ -130,7 +130,7 @@ impl Rule for Weighted {
         counts.current = counts.current.saturating_add(cost);
     }
 
-    fn refund(&self, counts: &mut Counts, tokens: u64, grant: &Grant<u64>, now: Instant) {
+    fn refund(&self, counts: &mut Counts, tokens: u64, grant: &Grant<u64>, _: u64, now: Instant) {
         *counts = self.at(counts, now);
         if grant.time >= counts.since {
             counts.current = counts.current.saturating_sub(tokens);

@@ -143,7 +143,7 @@ impl Rule for Rolling {
         log.add(cost, now, joins_newest);
     }
 
-    fn refund(&self, log: &mut Log, tokens: u64, grant: &Grant<u64>, now: Instant) {
+    fn refund(&self, log: &mut Log, tokens: u64, grant: &Grant<u64>, _: u64, now: Instant) {
         if self.leaves(grant.time) > now {
             log.remove(tokens, grant.time, self.0.resolution);
         }

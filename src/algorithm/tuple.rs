@@ -79,11 +79,12 @@ macro_rules! tuple {
                 state: &mut Self::State,
                 tokens: Self::Cost,
                 grant: &Grant<Self::Cost>,
+                later: Self::Cost,
                 now: Instant,
             ) {
                 $(if tokens[$i] > 0 {
                     let grant = grant.map(|tokens| tokens[$i]);
-                    self.$i.refund(&mut state.$i, tokens[$i], &grant, now);
+                    self.$i.refund(&mut state.$i, tokens[$i], &grant, later[$i], now);
                 })+
             }
 

@@ -115,8 +115,9 @@ impl<R: Rule> Limit<R> {
     }
 
     fn refund(&mut self, tokens: R::Cost, grant: &Grant<R::Cost>, now: Instant) {
+        let later = self.granted.tokens.minus(grant.serial.tokens);
         let Some(restrictions) = &mut self.restrictions else {
-            return self.rule.refund(&mut self.state, tokens, grant, now);
+            return self.rule.refund(&mut self.state, tokens, grant, later, now);
         };
         let caps = &mut restrictions.refund_caps;
         let serial = |index| grant.serial.tokens.member(index);
@@ -126,7 +127,7 @@ impl<R: Rule> Limit<R> {
             return;
         }
         let before = self.rule.available(&self.state, now);
-        self.rule.refund(&mut self.state, allowed, grant, now);
+        self.rule.refund(&mut self.state, allowed, grant, later, now);
         let gained = self.rule.available(&self.state, now).minus(before);
         for (index, cap) in caps.iter_mut().enumerate().take(R::Cost::MEMBERS) {
             cap.note_refund(serial(index), gained.member(index));

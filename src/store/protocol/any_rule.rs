@@ -166,8 +166,15 @@ impl Rule for AnyMember {
         dispatch!(self, rule, state => rule.take_turn(state, cost, due, now));
     }
 
-    fn refund(&self, state: &mut AnyState, tokens: u64, grant: &Grant<u64>, now: Instant) {
-        dispatch!(self, rule, state => rule.refund(state, tokens, grant, now));
+    fn refund(
+        &self,
+        state: &mut AnyState,
+        tokens: u64,
+        grant: &Grant<u64>,
+        later: u64,
+        now: Instant,
+    ) {
+        dispatch!(self, rule, state => rule.refund(state, tokens, grant, later, now));
     }
 
     fn lower_to(&self, state: &mut AnyState, remaining: u64, now: Instant) {
