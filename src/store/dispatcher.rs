@@ -7,8 +7,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, Thread};
 use std::time::Duration;
 
 use super::error::StoreError;
@@ -16,7 +17,7 @@ use super::health::Health;
 use super::listing::{Page, Pages};
 use super::protocol::journal::{Answer, Errand};
 use crate::notifier::Notifier;
-use crate::sync::{self, Condvar, Mutex, MutexGuard};
+use crate::sync::{Mutex, MutexGuard};
 use crate::time::Instant;
 use crate::{Clock, StoreErrorKind};
 
@@ -91,7 +92,9 @@ pub(super) struct Dispatcher {
     process: u32,
     /// A client's lock may be held when this is taken, but never the reverse.
     state: Mutex<State>,
-    has_work: Condvar,
+    /// The store's thread. It parks, since asleep on a condvar it would stay in parking_lot's table,
+    /// and a forked child's threads would trip over that.
+    thread: OnceLock<Thread>,
 }
 
 #[derive(Default)]
@@ -146,7 +149,7 @@ impl Dispatcher {
             state.timers.insert((to, address), caller);
         }
         if state.alarm.take_if(|alarm| to < *alarm).is_some() {
-            self.has_work.notify_one();
+            self.wake();
         }
     }
 
@@ -164,7 +167,7 @@ impl Dispatcher {
             if is_idle || notifier.is_notified() || self.clock.now() >= alarm {
                 break;
             } else if state.is_sending {
-                MutexGuard::unlocked(&mut state, std::thread::yield_now);
+                MutexGuard::unlocked(&mut state, thread::yield_now);
             } else {
                 self.send_batch(&mut state);
             }
@@ -177,7 +180,7 @@ impl Dispatcher {
     fn hand_over(&self, mut state: MutexGuard<'_, State>) {
         if self.needs_own_thread(&state) && state.alarm.take().is_some() {
             drop(state);
-            self.has_work.notify_one();
+            self.wake();
         }
     }
 
@@ -190,7 +193,7 @@ impl Dispatcher {
         state.is_sending = true;
         if state.senders > 1 {
             // Those who were just answered are probably about to ask again.
-            MutexGuard::unlocked(state, std::thread::yield_now);
+            MutexGuard::unlocked(state, thread::yield_now);
         }
         let callers = std::mem::take(&mut state.ready);
         let exchange =
@@ -214,13 +217,21 @@ impl Dispatcher {
         has_timers || has_calls
     }
 
+    fn wake(&self) {
+        self.thread.get().inspect(|thread| thread.unpark());
+    }
+
     fn run(&self) {
+        self.thread.get_or_init(thread::current);
         let mut state = self.state.lock();
         while !state.is_stopped {
             if !self.work(&mut state) {
                 let alarm = state.next_timer();
                 state.alarm = Some(alarm);
-                state = sync::wait(&self.has_work, state, self.clock.span_until(alarm));
+                let timeout = self.clock.span_until(alarm);
+                MutexGuard::unlocked(&mut state, || {
+                    timeout.map_or_else(thread::park, thread::park_timeout)
+                });
                 state.alarm = None;
             }
         }
@@ -300,7 +311,7 @@ impl Owner {
             next_id: AtomicU64::new(RandomState::new().hash_one(())),
             process: std::process::id(),
             state: Mutex::default(),
-            has_work: Condvar::new(),
+            thread: OnceLock::new(),
         };
         Self { dispatcher: Arc::new(dispatcher) }
     }
@@ -312,7 +323,7 @@ impl Owner {
     ) -> Result<Arc<Self>, StoreError> {
         let owner = Self::new(backend, prefix, timeout, Clock::default());
         let dispatcher = Arc::clone(&owner.dispatcher);
-        let thread = std::thread::Builder::new().name("penstock-store".into());
+        let thread = thread::Builder::new().name("penstock-store".into());
         let started = thread.spawn(move || dispatcher.run());
         started.map_err(|error| StoreError::new(StoreErrorKind::Setup, "its own thread", error))?;
         Ok(Arc::new(owner))
@@ -336,7 +347,7 @@ impl Drop for Owner {
         _ = self.flush();
         let stopped = State { is_stopped: true, ..State::default() };
         let _clients = std::mem::replace(&mut *self.dispatcher.state.lock(), stopped);
-        self.dispatcher.has_work.notify_one();
+        self.dispatcher.wake();
         self.dispatcher.backend.close();
     }
 }

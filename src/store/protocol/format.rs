@@ -34,7 +34,7 @@ structs! {
         client, number, lost_from, valid_until, round_trip, rule, reloads, known, changes, offers,
         spare,
     }
-    Known { born, seen, expires, granted, used, paused_until, overrides }
+    Known { born, seen, expires, granted, used, paused_until, overrides, restored }
     Numbered { number, age, change }
     Offer { cost, priority, waits, age }
     Spare { cost, calls, waits }

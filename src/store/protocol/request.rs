@@ -42,6 +42,8 @@ pub(crate) struct Known {
     pub(crate) used: Wide,
     pub(crate) paused_until: Instant,
     pub(crate) overrides: Vec<Override>,
+    /// What of `used` had itself been restored, from records that were lost before.
+    pub(crate) restored: Vec<(Instant, Wide)>,
 }
 
 /// A change, with a number by which it counts once however often it is sent.

@@ -109,6 +109,15 @@ impl Record {
         }
     }
 
+    /// Notes that so much of a lost record's use is now counted, and gives how much was before.
+    fn note_restored(&mut self, born: Instant, used: Wide) -> Wide {
+        let at = self.restored.iter().position(|lost| lost.0 == born);
+        let done = at.map_or(Wide::zero(), |at| self.restored.remove(at).1);
+        self.restored.insert(0, (born, done.greatest(used)));
+        self.restored.truncate(MAX_RESTORED);
+        done
+    }
+
     /// Adds the use that a process knows of and this record does not, because the store has lost
     /// it or gone back to an older copy. Says whether there was any.
     fn restore(&mut self, known: &Known) -> bool {
@@ -118,12 +127,13 @@ impl Record {
         let granted = self.limit().granted;
         let mut is_first = false;
         let missing = if known.born != self.born {
-            let at = self.restored.iter().position(|lost| lost.0 == known.born);
-            is_first = at.is_none();
-            let done = at.map_or(Wide::zero(), |at| self.restored.remove(at).1);
-            self.restored.insert(0, (known.born, done.greatest(known.used)));
-            self.restored.truncate(MAX_RESTORED);
-            known.used.minus(done)
+            is_first = self.restored.iter().all(|lost| lost.0 != known.born);
+            let earlier = known
+                .restored
+                .iter()
+                .map(|&(born, used)| self.note_restored(born, used).least(used));
+            let shared = earlier.fold(Wide::zero(), Tokens::plus);
+            known.used.minus(self.note_restored(known.born, known.used).greatest(shared))
         } else if known.granted.life == granted.life {
             known.granted.tokens.minus(granted.tokens).least(known.used)
         } else {

@@ -77,12 +77,14 @@ impl<C: Cost> Session<C> {
         let expires = remote.view.to_local(remote.view.record.expires);
         let use_ends = if trips.has_written { expires } else { now };
 
-        let Record { born, seen, cursor, expires, mut askers, overrides, .. } =
-            std::mem::take(&mut remote.view.record);
-        askers.truncate(1);
-        shorten_logs(&mut askers[0].limit);
+        let mut record = std::mem::take(&mut remote.view.record);
+        record.askers.truncate(1);
+        record.claims.clear();
+        record.receipts.clear();
+        record.forgotten = Instant::ORIGIN;
+        shorten_logs(&mut record.askers[0].limit);
         let packed = Packed {
-            record: Record { born, seen, cursor, expires, askers, overrides, ..Record::default() },
+            record,
             clock: remote.view.clock,
             received: remote.view.received,
             fallback,

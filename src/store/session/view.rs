@@ -84,6 +84,7 @@ impl View {
             used: used(limit, self.cursor(now)),
             paused_until: limit.paused_until(),
             overrides: overrides.clone(),
+            restored: self.record.restored.clone(),
         }
     }
 
