@@ -9,6 +9,8 @@ use crate::{StoreError, StoreErrorKind};
 
 pub(super) enum Failure {
     Sqlite(rusqlite::Error),
+    /// Another connection of this process has to be looked at first, and is in a transaction.
+    InUse,
     Ours(StoreErrorKind, String),
 }
 
@@ -19,10 +21,10 @@ impl From<rusqlite::Error> for Failure {
 }
 
 impl Failure {
-    /// Whether another process has the file locked.
+    /// Whether someone else has the file locked.
     pub(super) fn is_busy(&self) -> bool {
         use ErrorCode::{DatabaseBusy, DatabaseLocked, FileLockingProtocolFailed};
-        let Self::Sqlite(error) = self else { return false };
+        let Self::Sqlite(error) = self else { return matches!(self, Self::InUse) };
         matches!(
             error.sqlite_error_code(),
             Some(DatabaseBusy | DatabaseLocked | FileLockingProtocolFailed)
@@ -30,11 +32,12 @@ impl Failure {
     }
 
     pub(super) fn at(&self, path: &Path, timeout: Duration) -> StoreError {
+        let locked =
+            || (StoreErrorKind::TimedOut, format!("the file stayed locked for {timeout:?}"));
         let (kind, cause) = match self {
             Self::Ours(kind, cause) => (*kind, cause.clone()),
-            _ if self.is_busy() => {
-                (StoreErrorKind::TimedOut, format!("the file stayed locked for {timeout:?}"))
-            }
+            Self::InUse => locked(),
+            _ if self.is_busy() => locked(),
             Self::Sqlite(error) => match error.sqlite_error_code() {
                 Some(ErrorCode::ReadOnly) => {
                     (StoreErrorKind::ReadOnly, format!("the file is read-only ({error})"))

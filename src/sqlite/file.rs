@@ -1,13 +1,13 @@
 //! Transactions on the file. Each runs the store's step for all calls that are waiting.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{self, Duration, SystemTime};
 
 use rusqlite::Connection;
 
-use super::failure::Failure;
+use super::holder::Holder;
 use super::schema::{self, Row};
 use crate::store::dispatcher::{Backend, Call};
 use crate::store::listing::{Page, Pages};
@@ -26,32 +26,12 @@ const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
 const LONGEST_SLEEP: Duration = Duration::from_millis(2);
 
 pub(super) struct File {
-    path: PathBuf,
-    creates: bool,
+    holder: Holder,
     timeout: Duration,
-    open: Mutex<Option<Open>>,
+    writes: AtomicU32,
     /// The calls that have found the file locked, with when each came.
     waiting: Mutex<Vec<(time::Instant, Call)>>,
     is_waiting: AtomicBool,
-}
-
-struct Open {
-    connection: Connection,
-    identity: Option<(u64, u64)>,
-    writes: u32,
-}
-
-/// What tells the file at `path` from one that takes its place.
-#[cfg(unix)]
-fn identity(path: &Path) -> Option<(u64, u64)> {
-    use std::os::unix::fs::MetadataExt;
-    path.metadata().ok().map(|file| (file.dev(), file.ino()))
-}
-
-/// Elsewhere a file cannot be deleted while SQLite has it open.
-#[cfg(not(unix))]
-fn identity(_: &Path) -> Option<(u64, u64)> {
-    None
 }
 
 fn clock() -> Instant {
@@ -67,27 +47,14 @@ impl File {
         // SQLite would take an empty path or `:memory:` for a database that no other process sees.
         let invalid = |error| StoreError::new(StoreErrorKind::Setup, path.display(), error);
         let file = Self {
-            path: std::path::absolute(path).map_err(invalid)?,
-            creates,
+            holder: Holder::new(std::path::absolute(path).map_err(invalid)?, creates),
             timeout,
-            open: Mutex::new(None),
+            writes: AtomicU32::new(0),
             waiting: Mutex::default(),
             is_waiting: AtomicBool::new(false),
         };
         file.when_free(|_| Ok(()))?;
         Ok(file)
-    }
-
-    /// Runs `action` on the file that is now at the path. One that was deleted lives on for those who
-    /// hold it, and they would have a quota of their own.
-    fn with<T>(&self, action: impl FnOnce(&mut Open) -> Result<T, Failure>) -> Result<T, Failure> {
-        let mut open = self.open.lock();
-        open.take_if(|open| open.identity != identity(&self.path));
-        if open.is_none() {
-            let connection = schema::connect(&self.path, self.creates)?;
-            *open = Some(Open { connection, identity: identity(&self.path), writes: 0 });
-        }
-        action(open.as_mut().expect("it was just opened"))
     }
 
     fn when_free<T>(
@@ -96,38 +63,43 @@ impl File {
     ) -> Result<T, StoreError> {
         let start = time::Instant::now();
         loop {
-            match self.with(|open| Ok(action(&open.connection)?)) {
+            match self.holder.with(&action) {
                 Err(failure) if failure.is_busy() && start.elapsed() < self.timeout => {
                     sleep_after(start.elapsed())
                 }
-                result => return result.map_err(|failure| failure.at(&self.path, self.timeout)),
+                result => {
+                    return result.map_err(|failure| failure.at(self.holder.path(), self.timeout));
+                }
             }
         }
     }
-}
 
-impl Open {
     fn transact<'a>(
-        &mut self,
+        &self,
+        connection: &Connection,
         calls: impl Iterator<Item = &'a Call> + Clone,
-    ) -> Result<Vec<Result<Answer, Unusable>>, Failure> {
+    ) -> rusqlite::Result<Vec<Result<Answer, Unusable>>> {
         let writes = calls.clone().any(|call| call.errand.write.is_some());
-        self.connection
-            .prepare_cached(if writes { "BEGIN IMMEDIATE" } else { "BEGIN" })?
-            .execute(())?;
+        connection.prepare_cached(if writes { "BEGIN IMMEDIATE" } else { "BEGIN" })?.execute(())?;
         // The clock is read under the lock, so that the records see times in order.
         let now = clock();
         let run = || {
-            let answers = calls.map(|call| self.step(call, now)).collect::<Result<_, _>>()?;
-            self.connection.prepare_cached("COMMIT")?.execute(())?;
+            let answers =
+                calls.map(|call| self.step(connection, call, now)).collect::<Result<_, _>>()?;
+            connection.prepare_cached("COMMIT")?.execute(())?;
             Ok(answers)
         };
         // Some failures end the transaction themselves, and then there is nothing to roll back.
-        run().inspect_err(|_| _ = self.connection.execute_batch("ROLLBACK"))
+        run().inspect_err(|_| _ = connection.execute_batch("ROLLBACK"))
     }
 
-    fn step(&mut self, call: &Call, clock: Instant) -> rusqlite::Result<Result<Answer, Unusable>> {
-        let row = schema::select(&self.connection, &call.key)?;
+    fn step(
+        &self,
+        connection: &Connection,
+        call: &Call,
+        clock: Instant,
+    ) -> rusqlite::Result<Result<Answer, Unusable>> {
+        let row = schema::select(connection, &call.key)?;
         let step = |mut record: Record| Ok((record.step(&call.errand.request, clock)?, record));
         let (reply, mut record) = match live_record(row.as_ref(), clock).and_then(step) {
             Ok(stepped) => stepped,
@@ -137,10 +109,10 @@ impl Open {
             // No answer is lost here, so no request comes twice.
             record.receipts.clear();
             let value = journal::value_of(&record);
-            schema::write(&self.connection, &call.key, row.as_ref(), &value, record.keep_until())?;
-            self.writes = self.writes.wrapping_add(1);
-            if row.is_none() || self.writes.is_multiple_of(WRITES_PER_SWEEP) {
-                schema::sweep(&self.connection, clock)?;
+            schema::write(connection, &call.key, row.as_ref(), &value, record.keep_until())?;
+            let writes = self.writes.fetch_add(1, Ordering::Relaxed);
+            if row.is_none() || writes.is_multiple_of(WRITES_PER_SWEEP) {
+                schema::sweep(connection, clock)?;
             }
         }
         Ok(Ok(Answer { clock, reply, record, fold: Default::default(), must_fold: false }))
@@ -165,21 +137,25 @@ impl Backend for File {
         let mut waiting = self.waiting.lock();
         waiting.extend(calls.into_iter().map(|call| (now, call)));
         let Some(&(first_came, _)) = waiting.first() else { return };
-        match self.with(|open| open.transact(waiting.iter().map(|it| &it.1))) {
+        match self
+            .holder
+            .with(|connection| self.transact(connection, waiting.iter().map(|it| &it.1)))
+        {
             Ok(answers) => {
                 for ((_, call), answer) in waiting.drain(..).zip(answers) {
                     let rule = Some(&call.errand.request.rule);
-                    let answer =
-                        answer.map_err(|why| StoreError::unusable(why, self.path.display(), rule));
+                    let answer = answer.map_err(|why| {
+                        StoreError::unusable(why, self.holder.path().display(), rule)
+                    });
                     call.finish(answer);
                 }
             }
             Err(failure) => {
                 let failed =
                     waiting.partition_point(|it| !failure.is_busy() || now - it.0 >= self.timeout);
-                waiting
-                    .drain(..failed)
-                    .for_each(|(_, call)| call.finish(Err(failure.at(&self.path, self.timeout))));
+                waiting.drain(..failed).for_each(|(_, call)| {
+                    call.finish(Err(failure.at(self.holder.path(), self.timeout)))
+                });
             }
         }
         self.is_waiting.store(!waiting.is_empty(), Ordering::Relaxed);
@@ -208,6 +184,6 @@ impl Backend for File {
     }
 
     fn place(&self) -> String {
-        self.path.display().to_string()
+        self.holder.path().display().to_string()
     }
 }

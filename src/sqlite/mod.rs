@@ -15,6 +15,7 @@
 
 mod failure;
 mod file;
+mod holder;
 mod schema;
 mod store;
 

@@ -1,6 +1,6 @@
 //! The file's layout: version 1, which is one table of records.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 
@@ -22,6 +22,21 @@ const MINUTE: u64 = 60_000_000;
 const ROWS_PER_SWEEP: u32 = 64;
 const ROWS_PER_PAGE: u32 = 256;
 
+/// SQLite keeps two more files beside the one that `path` leads to.
+fn beside(path: &Path, ending: &str) -> PathBuf {
+    let mut name = path.canonicalize().unwrap_or_else(|_| path.into()).into_os_string();
+    name.push(ending);
+    name.into()
+}
+
+pub(super) fn log_path(path: &Path) -> PathBuf {
+    beside(path, "-wal")
+}
+
+pub(super) fn index_path(path: &Path) -> PathBuf {
+    beside(path, "-shm")
+}
+
 /// Opens the file. Nothing on the connection waits for a lock.
 pub(super) fn connect(path: &Path, creates: bool) -> Result<Connection, Failure> {
     match path.metadata() {
@@ -40,6 +55,8 @@ pub(super) fn connect(path: &Path, creates: bool) -> Result<Connection, Failure>
         connection.execute_batch("BEGIN IMMEDIATE")?;
         // Another process may have got there first.
         if is_empty(&connection)? {
+            // SQLite drops the log of a deleted file by itself, but would trust its index.
+            _ = std::fs::remove_file(index_path(path));
             let marks = format!(
                 "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION};"
             );
@@ -83,7 +100,7 @@ pub(super) struct Row {
 fn row(row: &rusqlite::Row) -> rusqlite::Result<Row> {
     // What is no blob is damaged, and so is a value of one zero.
     let value = row.get(3).unwrap_or_else(|_| vec![0]);
-    Ok(Row { id: row.get(0)?, keep_until: row.get(1)?, key: row.get(2)?, value })
+    Ok(Row { id: row.get(0)?, keep_until: row.get(1).unwrap_or_default(), key: row.get(2)?, value })
 }
 
 pub(super) fn select(connection: &Connection, key: &[u8]) -> rusqlite::Result<Option<Row>> {

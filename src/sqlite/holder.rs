@@ -1,0 +1,138 @@
+//! A connection that is always to the files which are now at the path.
+//!
+//! A file that is deleted lives on for those who hold it, and so do SQLite's log and its index. A
+//! child that was forked holds all three without their locks. Each would have a quota of its own.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::{fs, process};
+
+use parking_lot::Mutex;
+use rusqlite::Connection;
+use rusqlite::config::DbConfig;
+
+use super::failure::Failure;
+use super::schema;
+
+/// All of this process's connections to one file share its locks and its index, inside SQLite. So
+/// a new one is only sound once the stale ones are closed, and they are found here.
+static HELD: Mutex<Vec<(Identity, Weak<Slot>)>> = Mutex::new(Vec::new());
+
+type Slot = Mutex<Option<Open>>;
+
+/// What tells a file from one that takes its place.
+type Identity = Option<(u64, u64)>;
+
+pub(super) struct Holder {
+    path: PathBuf,
+    creates: bool,
+    slot: Arc<Slot>,
+}
+
+struct Open {
+    connection: Connection,
+    process: u32,
+    main: Seen,
+    log: Seen,
+    index: Seen,
+}
+
+/// A path, and the file that was there.
+struct Seen {
+    path: PathBuf,
+    identity: Identity,
+}
+
+#[cfg(unix)]
+fn identity(path: &Path) -> Identity {
+    use std::os::unix::fs::MetadataExt;
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
+}
+
+/// Elsewhere a file cannot be deleted while SQLite has it open.
+#[cfg(not(unix))]
+fn identity(_: &Path) -> Identity {
+    None
+}
+
+impl Seen {
+    fn at(path: PathBuf) -> Self {
+        Self { identity: identity(&path), path }
+    }
+
+    fn is_there(&self) -> bool {
+        identity(&self.path) == self.identity
+    }
+}
+
+impl Open {
+    fn is_stale(&self) -> bool {
+        let files = [&self.main, &self.log, &self.index];
+        self.process != process::id() || !files.into_iter().all(Seen::is_there)
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        if !self.is_stale() {
+            return;
+        }
+        // SQLite would copy this log over what others have written, and then delete theirs.
+        _ = self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+        // The index of a lost log would fail every newcomer, for as long as anyone holds it.
+        if self.log.identity.is_some() && !self.log.is_there() && self.index.is_there() {
+            _ = fs::remove_file(&self.index.path);
+        }
+    }
+}
+
+impl Holder {
+    pub(super) fn new(path: PathBuf, creates: bool) -> Self {
+        Self { path, creates, slot: Arc::default() }
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn with<T>(
+        &self,
+        action: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, Failure> {
+        let mut slot = self.slot.lock();
+        slot.take_if(|open| open.is_stale());
+        let open = match &mut *slot {
+            Some(open) => open,
+            none => none.insert(self.open()?),
+        };
+        Ok(action(&open.connection)?)
+    }
+
+    fn open(&self) -> Result<Open, Failure> {
+        let own = Arc::downgrade(&self.slot);
+        HELD.lock().retain(|(_, slot)| slot.strong_count() > 0 && !slot.ptr_eq(&own));
+        // Which file SQLite has opened is only known if it was there before and still is.
+        let (connection, main) = loop {
+            let main = Seen::at(self.path.clone());
+            close_stale(main.identity)?;
+            let connection = schema::connect(&self.path, self.creates)?;
+            if main.is_there() {
+                break (connection, main);
+            }
+        };
+        HELD.lock().push((main.identity, own));
+        let log = Seen::at(schema::log_path(&self.path));
+        let index = Seen::at(schema::index_path(&self.path));
+        Ok(Open { connection, process: process::id(), main, log, index })
+    }
+}
+
+/// It waits for no other connection, since a fork may have left that one locked for good.
+fn close_stale(file: Identity) -> Result<(), Failure> {
+    let held = HELD.lock();
+    let on_file = held.iter().filter(|it| file.is_some() && it.0 == file);
+    for slot in on_file.filter_map(|it| it.1.upgrade()) {
+        slot.try_lock().ok_or(Failure::InUse)?.take_if(|open| open.is_stale());
+    }
+    Ok(())
+}
