@@ -9,7 +9,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Notify;
 
 use super::connection::Script;
-use super::failure::{self, is_absence, kind_of};
+use super::failure::{self, kind_of};
 use super::inspect;
 use super::target::{Target, within};
 use crate::store::dispatcher::{Backend, Call};
@@ -81,7 +81,12 @@ impl Server {
 
     /// Checks that limits can work here, with keys under `prefix`.
     pub(super) fn check(&self, prefix: &[u8]) -> Result<(), StoreError> {
-        self.block_on(inspect::probe(&self.shared.target, prefix))
+        let target = &self.shared.target;
+        let nodes = self.block_on(inspect::probe(target, prefix))?;
+        if !target.is_cluster {
+            return Ok(());
+        }
+        self.block_on(async { Ok(inspect::probe_nodes(target, nodes, prefix).await) })?
     }
 }
 
@@ -112,8 +117,8 @@ impl Backend for Server {
     }
 
     fn read(&self, key: &[u8]) -> Result<Page, StoreError> {
-        let target = &self.shared.target;
-        self.block_on(inspect::read(target, target.connection().0, vec![key.into()]))
+        let add_key = |_, command: &mut Cmd| _ = command.arg(key);
+        self.block_on(async { inspect::page(vec![key.into()], self.shared.run(1, add_key).await?) })
     }
 
     fn scan(self: Arc<Self>, prefix: &[u8]) -> Pages {
@@ -150,33 +155,27 @@ impl Shared {
         self.spawn(async move { shared.target.warm_up().await });
     }
 
-    /// Connects anew after an error that the `redis` crate does not get over by itself: a connection
-    /// that was dropped in silence, a primary that has become a replica, or a cluster that has moved.
+    /// Connects anew after a failure of the connection. The `redis` crate does so by itself only if a
+    /// single server has hung up: not after a silence, a refused greeting or a change of primary.
     fn recover(self: &Arc<Self>, error: &RedisError, generation: Option<u64>) {
-        let is_stale = match kind_of(error) {
-            StoreErrorKind::TimedOut | StoreErrorKind::ReadOnly => true,
-            StoreErrorKind::Denied => error.code().is_none() || self.target.is_cluster,
-            _ => self.target.is_cluster && is_absence(error),
-        };
+        let is_stale = self.target.is_cluster || error.is_timeout() || !error.is_io_error();
         if is_stale && self.target.replace(generation) {
             self.warm_up();
         }
     }
 
-    async fn round_trip(self: Arc<Self>, calls: Vec<Call>) {
+    /// Runs the script `count` times within the timeout.
+    async fn run(
+        self: &Arc<Self>,
+        count: usize,
+        add_arguments: impl Fn(usize, &mut Cmd) + Copy,
+    ) -> RedisResult<Vec<RedisResult<Vec<u8>>>> {
         let target = &self.target;
         let (mut connection, mut generation) = target.connection();
-        let add_arguments = |index: usize, command: &mut Cmd| {
-            let Call { key, errand, .. } = &calls[index];
-            command.arg(key);
-            if let Some(fold) = &errand.write {
-                command.arg(journal::entry(&errand.request)).arg(&fold.mark).arg(&fold.record);
-            }
-        };
         // A connection that the server closed while it was idle fails once, and so does a primary
         // that was demoted. A request that is sent twice counts once.
         let attempts = async {
-            let replies = connection.run(&APPEND, calls.len(), add_arguments).await;
+            let replies = connection.run(&APPEND, count, add_arguments).await;
             let is_replica = |error: &&RedisError| kind_of(error) == StoreErrorKind::ReadOnly;
             let error = match &replies {
                 Ok(replies) => replies.iter().filter_map(|it| it.as_ref().err()).find(is_replica),
@@ -185,12 +184,22 @@ impl Shared {
             let Some(error) = error else { return replies };
             self.recover(error, generation);
             (connection, generation) = target.connection();
-            connection.run(&APPEND, calls.len(), add_arguments).await
+            connection.run(&APPEND, count, add_arguments).await
         };
-        let replies = within(target.timeout, attempts).await.unwrap_or_else(|error| {
-            self.recover(&error, generation);
-            vec![Err(error); calls.len()]
-        });
+        within(target.timeout, attempts).await.inspect_err(|error| self.recover(error, generation))
+    }
+
+    async fn round_trip(self: Arc<Self>, calls: Vec<Call>) {
+        let target = &self.target;
+        let add_arguments = |index: usize, command: &mut Cmd| {
+            let Call { key, errand, .. } = &calls[index];
+            command.arg(key);
+            if let Some(fold) = &errand.write {
+                command.arg(journal::entry(&errand.request)).arg(&fold.mark).arg(&fold.record);
+            }
+        };
+        let replies = self.run(calls.len(), add_arguments).await;
+        let replies = replies.unwrap_or_else(|error| vec![Err(error); calls.len()]);
         for (call, reply) in calls.into_iter().zip(replies) {
             let rule = Some(&call.errand.request.rule);
             let unusable = |why| StoreError::unusable(why, failure::address(&target.seeds), rule);

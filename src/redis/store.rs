@@ -96,7 +96,8 @@ impl StoreBuilder {
     /// # Errors
     ///
     /// If a URL is invalid, nothing answers in time, the server is a replica or a Sentinel, the
-    /// password is wrong, or the user may not run a command that limits need.
+    /// password is wrong, or the user may not run a command that limits need. In a cluster every
+    /// primary is checked, and all but one may be down.
     pub fn connect(self) -> Result<Store, StoreError> {
         let server = self.server()?;
         server.check(&self.prefix)?;

@@ -80,11 +80,15 @@ impl Target {
         true
     }
 
+    /// Handshakes with every node of a cluster may take longer than one call is given.
+    pub(super) fn time_to_connect(&self) -> Duration {
+        self.timeout.max(Duration::from_secs(2))
+    }
+
     /// Makes the new connection, though its callers may give up.
     pub(super) async fn warm_up(&self) {
-        let limit = self.timeout.max(Duration::from_secs(2));
         let ping = async { self.connection().0.query::<()>(&::redis::cmd("PING")).await };
-        _ = within(limit, ping).await;
+        _ = within(self.time_to_connect(), ping).await;
         self.current.lock().is_new = false;
         if self.is_cluster {
             let nodes = self.primaries().await;
