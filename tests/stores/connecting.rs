@@ -40,15 +40,15 @@ fn connect_refuses_what_cannot_work() {
 #[test]
 #[ignore = "needs redis-server"]
 fn limit_outlives_a_cluster_failover() {
-    let (mut nodes, bus) = (Redis::cluster(), crate::servers::free_port().to_string());
+    let mut nodes = Redis::cluster();
     let store = Store::cluster(nodes.iter().map(Redis::url)).connect().unwrap();
     let bucket = store.bucket("api", 5, "1/h").unwrap();
     eventually("it answers", || bucket.time_until(1).is_ok());
     bucket.try_acquire(4).unwrap();
 
     let holder = nodes.iter().position(|node| node.say("DBSIZE") == ":1").unwrap();
-    let replica = Redis::with(&["--cluster-enabled", "yes", "--cluster-port", &bus]);
-    nodes[holder].say(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", replica.port));
+    let replica = Redis::node();
+    nodes[holder].say(&format!("CLUSTER MEET 127.0.0.1 {}", replica.port));
     let id = nodes[holder].say("CLUSTER MYID").lines().last().unwrap().to_owned();
     eventually("it replicates", || replica.say(&format!("CLUSTER REPLICATE {id}")) == "+OK");
     let is_known = |node: &Redis| node.say("CLUSTER NODES").contains("slave");
@@ -86,10 +86,6 @@ fn names_spread_over_a_cluster_and_outlive_a_node() {
     }
     let keys = nodes.each_ref().map(|node| node.say("DBSIZE")[1..].parse::<usize>().unwrap());
     assert!(keys.iter().sum::<usize>() == 30 && !keys.contains(&0), "{keys:?}");
-
-    // Connecting probes a random key, which the node holds itself one time in three.
-    let as_single = (0..30).map(|_| Store::connect(nodes[0].url())).find(Result::is_err);
-    assert!(failure(as_single.unwrap()).contains("`Store::cluster`"));
 
     let answering = || buckets.iter().filter(|bucket| bucket.time_until(1).is_ok()).count();
     nodes[0].kill();

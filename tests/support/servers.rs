@@ -4,6 +4,7 @@
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::ops::Range;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
@@ -11,13 +12,17 @@ use std::{env, fs, process, thread};
 
 use tempfile::TempDir;
 
+/// A node of a cluster talks to the others on the port that is so much above its own.
+const BUS_OFFSET: u16 = 10_000;
+
 /// A port that is free and stays so: it lies below those that the system hands out by itself, and
-/// this process never offers it twice.
+/// this process never offers it twice. The same goes for its cluster bus.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
-    let first = 11_000 + (process::id() % 100) as u16 * 200;
+    let first = 11_000 + (process::id() % 40) as u16 * 250;
     let mut ports = std::iter::repeat_with(|| first + NEXT.fetch_add(1, Ordering::Relaxed));
-    ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+    let is_free = |port| TcpListener::bind(("127.0.0.1", port)).is_ok();
+    ports.find(|&port| is_free(port) && is_free(port + BUS_OFFSET)).unwrap()
 }
 
 /// Polls until `done`, and fails after 30 s.
@@ -115,8 +120,7 @@ impl Redis {
     pub fn sentinel() -> Self {
         let mut server = Self::start();
         fs::write(server.folder.path().join("sentinel.conf"), "").unwrap();
-        server.options = vec!["sentinel.conf".into(), "--sentinel".into()];
-        server.restart();
+        server.restart_with(&["sentinel.conf", "--sentinel"]);
         server
     }
 
@@ -128,15 +132,25 @@ impl Redis {
         kill(pid, if is_frozen { Signal::SIGSTOP } else { Signal::SIGCONT }).unwrap();
     }
 
+    /// A node of a cluster that has no slots and knows no other.
+    pub fn node() -> Self {
+        Self::with(&["--cluster-enabled", "yes", "--repl-diskless-sync-delay", "0"])
+    }
+
+    pub fn add_slots(&self, slots: Range<u16>) {
+        // Redis 6 takes no ranges, and an inline command is at most 64 KB.
+        let slots: Vec<_> = slots.map(|slot| slot.to_string()).collect();
+        for some in slots.chunks(2_000) {
+            assert_eq!(self.say(&format!("CLUSTER ADDSLOTS {}", some.join(" "))), "+OK");
+        }
+    }
+
     /// Three masters that share the slots.
     pub fn cluster() -> [Self; 3] {
-        let buses = [(); 3].map(|()| free_port().to_string());
-        let nodes = buses
-            .each_ref()
-            .map(|bus| Self::with(&["--cluster-enabled", "yes", "--cluster-port", bus]));
-        for (node, slots) in nodes.iter().zip(["0 5460", "5461 10922", "10923 16383"]) {
-            assert_eq!(node.say(&format!("CLUSTER ADDSLOTSRANGE {slots}")), "+OK");
-            node.say(&format!("CLUSTER MEET 127.0.0.1 {} {}", nodes[0].port, buses[0]));
+        let nodes = [(); 3].map(|()| Self::node());
+        for (node, slots) in nodes.iter().zip([0..5_461, 5_461..10_923, 10_923..16_384]) {
+            node.add_slots(slots);
+            node.say(&format!("CLUSTER MEET 127.0.0.1 {}", nodes[0].port));
         }
         let is_up = |node: &Self| node.say("CLUSTER INFO").contains("cluster_state:ok");
         eventually("the cluster has formed", || nodes.iter().all(is_up));
@@ -149,6 +163,11 @@ impl Redis {
 
     pub fn kill(&mut self) {
         self.process = None;
+    }
+
+    pub fn restart_with(&mut self, options: &[&str]) {
+        self.options = options.iter().map(|&option| option.into()).collect();
+        self.restart();
     }
 
     pub fn restart(&mut self) {
@@ -170,11 +189,15 @@ impl Redis {
         String::from_utf8_lossy(&reply).trim_end().strip_suffix("+OK").unwrap().trim_end().into()
     }
 
+    /// The number that follows `label` in the server's `INFO`, or zero if it is not there.
+    pub fn count(&self, label: &str) -> u64 {
+        let info = self.say("INFO all");
+        let Some((_, rest)) = info.split_once(&format!("\n{label}")) else { return 0 };
+        rest.split([',', '\r']).next().unwrap().parse().unwrap()
+    }
+
     /// How many scripts it has been asked to run by their hash, which is one for each round trip.
     pub fn round_trips(&self) -> u64 {
-        let stats = self.say("INFO commandstats");
-        let calls =
-            stats.split_once("cmdstat_evalsha:calls=").and_then(|(_, rest)| rest.split(',').next());
-        calls.map_or(0, |calls| calls.parse().unwrap())
+        self.count("cmdstat_evalsha:calls=")
     }
 }
