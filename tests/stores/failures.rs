@@ -1,7 +1,6 @@
 //! A store that is down, slow or restarted.
 
-use std::io::{self, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
 
@@ -12,7 +11,7 @@ use penstock::redis::Store;
 
 use crate::servers::{Redis, eventually, free_port};
 use crate::support::ms;
-use crate::{HOUR, connect, failure, kind, patient};
+use crate::{HOUR, connect, failure, kind};
 
 #[test]
 fn server_that_is_down_is_an_error_that_names_it() {
@@ -131,52 +130,6 @@ fn server_killed_under_load_grants_nothing_until_it_is_back() {
         everyone_is_served();
         stop.store(true, SeqCst);
     });
-}
-
-/// The URL of a relay to `server`. `forward` is given each request and its answer, and passes the
-/// answer on to the client or hangs up.
-fn relay(
-    server: &Redis,
-    forward: impl Fn(&str, &[u8], &mut TcpStream) -> io::Result<()> + Send + Sync + 'static,
-) -> String {
-    let (listener, port) = (TcpListener::bind("127.0.0.1:0").unwrap(), server.port);
-    let url = format!("redis://{}", listener.local_addr().unwrap());
-    let serve = move |mut client: TcpStream| -> io::Result<()> {
-        let (mut server, mut buf) = (TcpStream::connect(("127.0.0.1", port))?, [0; 8192]);
-        while let len @ 1.. = client.read(&mut buf)? {
-            let request = String::from_utf8_lossy(&buf[..len]).into_owned();
-            server.write_all(&buf[..len])?;
-            // A greeting is several commands, whose answers may come apart.
-            thread::sleep(ms(20));
-            let len = server.read(&mut buf)?;
-            forward(&request, &buf[..len], &mut client)?;
-        }
-        Ok(())
-    };
-    thread::spawn(move || {
-        listener.incoming().take(3).for_each(|client| _ = client.and_then(&serve))
-    });
-    url
-}
-
-#[test]
-#[ignore = "needs redis-server"]
-fn refund_whose_answer_is_lost_arrives_once() {
-    static HANGS_UP: AtomicBool = AtomicBool::new(false);
-    let server = Redis::start();
-    let url = relay(&server, |_, answer, client| match HANGS_UP.swap(false, SeqCst) {
-        true => Err(io::ErrorKind::ConnectionAborted.into()),
-        false => client.write_all(answer),
-    });
-    // The relay passes on one read at a time, which is too little to load the script.
-    connect(&server).bucket("other", 1, "1/h").unwrap().available();
-    let store = patient(Store::builder(url));
-    let bucket = store.bucket("api", 10, "1/h").unwrap();
-    let permit = bucket.try_acquire(9).unwrap();
-    HANGS_UP.store(true, SeqCst);
-    bucket.settle(permit, 7);
-    store.flush().unwrap();
-    assert_eq!((HANGS_UP.load(SeqCst), bucket.available()), (false, 3));
 }
 
 #[cfg(feature = "tokio")]

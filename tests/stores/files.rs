@@ -7,14 +7,10 @@ use penstock::algorithm::{FixedWindow, SlidingLog};
 use penstock::sqlite::Store;
 use penstock::{StoreErrorKind, Throttle};
 use rusqlite::Connection;
-use tempfile::TempDir;
 
+use crate::children::Taker;
 use crate::support::ms;
-use crate::{HOUR, assert_about, hint, kind};
-
-fn with_file(check: impl FnOnce(&Path)) {
-    check(&TempDir::new().unwrap().path().join("limits.db"));
-}
+use crate::{HOUR, assert_about, hint, kind, with_file};
 
 #[test]
 fn quota_outlives_restarts() {
@@ -112,5 +108,14 @@ fn idle_rows_go_by_themselves() {
             file.query_row("SELECT count(*) FROM limits", (), |row| row.get::<_, i64>(0)),
             Ok(2)
         );
+    });
+}
+
+#[test]
+fn crowd_of_100_processes_makes_one_file_and_shares_it_without_an_error() {
+    with_file(|path| {
+        let mut crowd: Vec<_> = (0..100).map(|_| Taker::start(path)).collect();
+        crowd.iter_mut().for_each(|taker| taker.ask(20));
+        assert_eq!(crowd.iter_mut().map(Taker::granted).sum::<u64>(), Taker::QUOTA);
     });
 }

@@ -6,21 +6,34 @@
 #![cfg(all(feature = "redis", feature = "sqlite"))]
 
 mod behaviours;
+mod children;
 mod connecting;
+mod deleted_files;
+mod events;
 mod failures;
 mod files;
 #[path = "../../examples/support/fleet.rs"]
 mod fleet;
+mod forks;
 mod formats;
+mod keys;
+mod layers;
+mod listing;
+mod lost_replies;
+mod lost_state;
+mod outages;
 mod processes;
+mod relay;
 mod released;
 #[path = "../support/servers.rs"]
 mod servers;
+mod setting_up;
 #[path = "../support/mod.rs"]
 mod support;
 mod whole_job;
 
 use std::fmt::Debug;
+use std::path::Path;
 use std::time::Duration;
 
 use penstock::redis::{Store, StoreBuilder};
@@ -37,6 +50,14 @@ fn patient(builder: StoreBuilder) -> Store {
 
 fn connect(server: &Redis) -> Store {
     patient(Store::builder(server.url()))
+}
+
+fn open(path: &Path) -> penstock::sqlite::Store {
+    penstock::sqlite::Store::builder(path).timeout(secs(30)).open().unwrap()
+}
+
+fn with_file(check: impl FnOnce(&Path)) {
+    check(&tempfile::TempDir::new().unwrap().path().join("limits.db"));
 }
 
 /// Checks a wait that was `expected` when the test began, which is less than a minute ago.
