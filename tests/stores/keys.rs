@@ -1,5 +1,7 @@
 //! What strangers' keys can cost.
 
+use std::thread;
+
 use penstock::algorithm::Bucket;
 use penstock::{AcquireError, Keyed, Store};
 
@@ -61,8 +63,9 @@ fn idle_stored_key_takes_300_bytes() {
     let store = connect(&server);
     let builder = Keyed::<u64, _>::builder(Bucket::new(10, "1/h").unwrap());
     let tenants = builder.store(&store, "tenants").build();
-    assert!((0..KEYS).all(|key| tenants.try_acquire(&key, 1).is_ok()));
-    std::thread::sleep(secs(1));
+    let take = |first| (first..KEYS).step_by(50).all(|key| tenants.try_acquire(&key, 1).is_ok());
+    thread::scope(|scope| (0..50).for_each(|first| _ = scope.spawn(move || assert!(take(first)))));
+    thread::sleep(secs(1));
     let freed = allocation_counter::measure(|| drop(tenants)).bytes_current.unsigned_abs();
     assert!(freed / KEYS <= 300, "{} bytes for each key", freed / KEYS);
 }

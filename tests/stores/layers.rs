@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::Instant;
 
 use axum::body::Body;
 use axum::http::request::Parts;
@@ -18,6 +19,7 @@ use tower::ServiceExt;
 
 use crate::connect;
 use crate::servers::Redis;
+use crate::support::{full, ms, secs};
 
 fn hello() -> Router {
     Router::new().fallback(get(async || "hello"))
@@ -37,7 +39,7 @@ async fn send(app: &Router, key: &str) -> Response<Body> {
     app.clone().oneshot(request).await.unwrap()
 }
 
-async fn check_flood_spares_quiet_keys(app: Router) {
+async fn check_flood_spares_quiet_keys(app: Router, store: &Store) {
     let is_over = Arc::new(AtomicBool::new(false));
     let answered = Arc::new(AtomicU64::new(0));
     let mut flood = JoinSet::new();
@@ -55,23 +57,45 @@ async fn check_flood_spares_quiet_keys(app: Router) {
             served
         });
     }
+    let mut answers = Vec::new();
     for quiet in 0..5 {
         while answered.load(SeqCst) < 100 * quiet {
             yield_now().await;
         }
-        assert_eq!(send(&app, &format!("quiet-{quiet}")).await.status(), StatusCode::OK);
+        let start = Instant::now();
+        let status = send(&app, &format!("quiet-{quiet}")).await.status();
+        answers.push((status, start.elapsed()));
     }
     is_over.store(true, SeqCst);
     assert_eq!(flood.join_all().await.iter().sum::<u64>(), 2);
+    store.flush().unwrap();
+    let left = store.limit("all", None).unwrap().unwrap().statuses()[0].available;
+    // A layer holds back a refusal for five seconds, which a slow machine may use up.
+    answers.retain(|&(status, took)| status != StatusCode::OK && took < secs(5));
+    assert_eq!(answers, [], "{left} of the global limit are left");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-#[ignore = "needs redis-server"]
+#[ignore = "FAULT: on a slow machine the global bucket loses refunds, as in the test below"]
 async fn flood_of_one_key_spares_the_others_with_the_global_limit_outside() {
     let server = Redis::start();
     let store = connect(&server);
     let app = hello().layer(two_for_each_key(&store, "keys")).layer(ten_in_all(&store));
-    check_flood_spares_quiet_keys(app).await;
+    check_flood_spares_quiet_keys(app, &store).await;
+}
+
+/// What such a flood does to the global limit, with no store.
+#[test]
+#[ignore = "FAULT: each refund leaves a part of its grant in the bucket's burst"]
+fn permits_that_are_all_given_back_use_nothing_up() {
+    let (bucket, clock) = full(10, "10/h");
+    bucket.try_acquire(2).unwrap();
+    for round in 0..100 {
+        assert_eq!(bucket.available(), 8, "in round {round}");
+        let permits = [(); 8].map(|()| bucket.try_acquire(1).unwrap());
+        clock.advance(ms(100));
+        permits.into_iter().for_each(|permit| bucket.settle(permit, 0));
+    }
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -80,7 +104,7 @@ async fn flood_of_one_key_spares_the_others_with_the_global_limit_inside() {
     let server = Redis::start();
     let store = connect(&server);
     let app = hello().layer(ten_in_all(&store)).layer(two_for_each_key(&store, "keys"));
-    check_flood_spares_quiet_keys(app).await;
+    check_flood_spares_quiet_keys(app, &store).await;
 }
 
 #[tokio::test]

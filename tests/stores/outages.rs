@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use penstock::StoreErrorKind::Unreachable;
 use penstock::algorithm::Bucket;
-use penstock::{AcquireError, IntoRate, Keyed, Store, Throttle, TokenBucket};
+use penstock::{AcquireError, IntoRate, Keyed, Store, Throttle, TokenBucket, redis};
 use rusqlite::Connection;
 
 use crate::servers::{Redis, eventually};
 use crate::support::{ms, secs};
-use crate::{HOUR, assert_about, connect, hint, kind, open, with_file};
+use crate::{HOUR, assert_about, connect, hint, kind, open, patient, with_file};
 
 /// 20 at one an hour in the store, and 2 at one a day without it.
 fn with_fallback(store: &impl Store) -> TokenBucket {
@@ -105,6 +105,21 @@ fn fallback_stays_on_while_the_server_can_be_read_but_not_written() {
     }
     server.say("CONFIG SET maxmemory 0");
     eventually("the store grants it", || bucket.try_acquire(10).is_ok());
+}
+
+#[test]
+#[ignore = "FAULT: one node that is down turns the fallback on for the keys of all nodes"]
+fn store_still_decides_for_the_keys_of_a_clusters_other_nodes() {
+    let mut nodes = Redis::cluster();
+    let cluster = || patient(redis::Store::cluster([nodes[0].url()]));
+    let builder = || Keyed::<u32, _>::builder(Bucket::new(20, "1/h").unwrap());
+    let elsewhere = builder().store(&cluster(), "tenants").build();
+    let fallback = Bucket::new(2, "1/day").unwrap();
+    let tenants = builder().store(&cluster(), "tenants").fallback(fallback).build();
+    assert!((0..30).all(|key| elsewhere.try_acquire(&key, 20).is_ok()));
+    let keys_of_node = nodes[1].say("DBSIZE")[1..].parse().unwrap();
+    nodes[1].kill();
+    assert_eq!((0..30).filter(|key| tenants.try_acquire(key, 1).is_ok()).count(), keys_of_node);
 }
 
 #[cfg(unix)]
