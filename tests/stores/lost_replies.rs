@@ -102,11 +102,9 @@ fn refund_cut_at_any_byte_counts_once() {
 #[test]
 #[ignore = "needs redis-server"]
 fn what_a_clusters_client_sends_again_counts_once() {
-    let node = Redis::node();
+    let mut node = Redis::start();
     let relay = Relay::to(node.port);
-    node.say("CONFIG SET cluster-announce-ip 127.0.0.1");
-    node.say(&format!("CONFIG SET cluster-announce-port {}", relay.port));
-    node.add_slots(0..16_384);
+    node.become_cluster_behind(relay.port);
     eventually("it is up", || node.say("CLUSTER INFO").contains("cluster_state:ok"));
     let store = patient(Store::cluster([relay.url()]));
     let lane = Lane { relay: &relay, store: &store, observer: &connect(&node) };

@@ -117,7 +117,7 @@ fn store_still_decides_for_the_keys_of_a_clusters_other_nodes() {
     let fallback = Bucket::new(2, "1/day").unwrap();
     let tenants = builder().store(&cluster(), "tenants").fallback(fallback).build();
     assert!((0..30).all(|key| elsewhere.try_acquire(&key, 20).is_ok()));
-    let keys_of_node = nodes[1].say("DBSIZE")[1..].parse().unwrap();
+    let keys_of_node: usize = nodes[1].say("DBSIZE")[1..].parse().unwrap();
     nodes[1].kill();
     assert_eq!((0..30).filter(|key| tenants.try_acquire(key, 1).is_ok()).count(), keys_of_node);
 }

@@ -83,15 +83,13 @@ fn clusters_error_of_set_up_is_named_every_time() {
 #[test]
 #[ignore = "needs redis-server"]
 fn cluster_with_no_slots_or_no_node_within_reach_is_refused() {
-    let node = Redis::node();
+    let mut node = Redis::node();
     let builder = Store::cluster([node.url()]);
     let error = refusal(&builder).to_string();
     assert!(error.contains("no slots"), "{error}");
 
     let closed = free_port();
-    node.say("CONFIG SET cluster-announce-ip 127.0.0.1");
-    node.say(&format!("CONFIG SET cluster-announce-port {closed}"));
-    node.add_slots(0..16_384);
+    node.become_cluster_behind(closed);
     let error = refusal(&builder).to_string();
     assert!(error.contains(&format!("127.0.0.1:{closed}")), "{error}");
 }

@@ -137,7 +137,15 @@ impl Redis {
         Self::with(&["--cluster-enabled", "yes", "--repl-diskless-sync-delay", "0"])
     }
 
-    pub fn add_slots(&self, slots: Range<u16>) {
+    /// Starts again as a cluster of one node, which sends its clients to `port`.
+    pub fn become_cluster_behind(&mut self, port: u16) {
+        let port = port.to_string();
+        let address = ["--cluster-announce-ip", "127.0.0.1", "--cluster-announce-port", &port];
+        self.restart_with(&[&["--cluster-enabled", "yes"], &address[..]].concat());
+        self.add_slots(0..16_384);
+    }
+
+    fn add_slots(&self, slots: Range<u16>) {
         // Redis 6 takes no ranges, and an inline command is at most 64 KB.
         let slots: Vec<_> = slots.map(|slot| slot.to_string()).collect();
         for some in slots.chunks(2_000) {
