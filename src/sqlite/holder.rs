@@ -32,6 +32,10 @@ pub(super) struct Holder {
 struct Open {
     connection: Connection,
     process: u32,
+    files: Files,
+}
+
+struct Files {
     main: Seen,
     log: Seen,
     index: Seen,
@@ -65,10 +69,29 @@ impl Seen {
     }
 }
 
+impl Files {
+    fn at(path: &Path) -> Self {
+        Self {
+            main: Seen::at(path.into()),
+            log: Seen::at(schema::log_path(path)),
+            index: Seen::at(schema::index_path(path)),
+        }
+    }
+
+    fn are_there(&self) -> bool {
+        self.main.is_there() && self.log.is_there() && self.index.is_there()
+    }
+}
+
+/// The last connection to close copies its log to the main file, and deletes the log at the path.
+/// One that is stale would so undo what others have written.
+fn leave_files_alone(connection: &Connection) {
+    _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+}
+
 impl Open {
     fn is_stale(&self) -> bool {
-        let files = [&self.main, &self.log, &self.index];
-        self.process != process::id() || !files.into_iter().all(Seen::is_there)
+        self.process != process::id() || !self.files.are_there()
     }
 }
 
@@ -77,11 +100,11 @@ impl Drop for Open {
         if !self.is_stale() {
             return;
         }
-        // SQLite would copy this log over what others have written, and then delete theirs.
-        _ = self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+        leave_files_alone(&self.connection);
         // The index of a lost log would fail every newcomer, for as long as anyone holds it.
-        if self.log.identity.is_some() && !self.log.is_there() && self.index.is_there() {
-            _ = fs::remove_file(&self.index.path);
+        let Files { log, index, .. } = &self.files;
+        if log.identity.is_some() && !log.is_there() && index.is_there() {
+            _ = fs::remove_file(&index.path);
         }
     }
 }
@@ -111,19 +134,19 @@ impl Holder {
     fn open(&self) -> Result<Open, Failure> {
         let own = Arc::downgrade(&self.slot);
         HELD.lock().retain(|(_, slot)| slot.strong_count() > 0 && !slot.ptr_eq(&own));
-        // Which file SQLite has opened is only known if it was there before and still is.
-        let (connection, main) = loop {
-            let main = Seen::at(self.path.clone());
-            close_stale(main.identity)?;
-            let connection = schema::connect(&self.path, self.creates)?;
-            if main.is_there() {
-                break (connection, main);
+        // Which files SQLite has opened is only known if they were there before and still are. So
+        // whoever makes them connects twice.
+        loop {
+            let files = Files::at(&self.path);
+            close_stale(files.main.identity)?;
+            let connected = schema::connect(&self.path, self.creates);
+            if files.are_there() {
+                let connection = connected?;
+                HELD.lock().push((files.main.identity, own));
+                return Ok(Open { connection, process: process::id(), files });
             }
-        };
-        HELD.lock().push((main.identity, own));
-        let log = Seen::at(schema::log_path(&self.path));
-        let index = Seen::at(schema::index_path(&self.path));
-        Ok(Open { connection, process: process::id(), main, log, index })
+            connected.iter().for_each(leave_files_alone);
+        }
     }
 }
 
