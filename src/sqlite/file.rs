@@ -20,10 +20,11 @@ use crate::{StoreError, StoreErrorKind};
 /// Each new row, and each so many writes, drop a few idle rows.
 const WRITES_PER_SWEEP: u32 = 64;
 
-/// The sleeps while the file is locked. SQLite's own grow to 100 ms, so that in a crowd whoever has
-/// waited longest is least likely to be next.
+/// The sleeps while the file is locked double from the one to the other. With shorter ones, a crowd's
+/// tries take the processor from whoever has the lock. With longer ones, whoever has waited longest
+/// is least likely to be next, and the turns of other limits lapse meanwhile.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
-const LONGEST_SLEEP: Duration = Duration::from_millis(2);
+const LONGEST_SLEEP: Duration = Duration::from_millis(25);
 
 pub(super) struct File {
     holder: Holder,
@@ -39,7 +40,7 @@ fn clock() -> Instant {
 }
 
 fn sleep_after(waited: Duration) {
-    std::thread::sleep((waited / 4).clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
+    std::thread::sleep(waited.clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
 }
 
 impl File {
@@ -134,6 +135,8 @@ fn page(rows: impl IntoIterator<Item = Row>) -> Page {
 impl Backend for File {
     fn exchange(&self, calls: Vec<Call>) {
         let now = time::Instant::now();
+        // New calls may come on a caller's thread, which has its own deadline to keep.
+        let may_sleep = calls.is_empty();
         let mut waiting = self.waiting.lock();
         waiting.extend(calls.into_iter().map(|call| (now, call)));
         let Some(&(first_came, _)) = waiting.first() else { return };
@@ -159,7 +162,7 @@ impl Backend for File {
             }
         }
         self.is_waiting.store(!waiting.is_empty(), Ordering::Relaxed);
-        if !waiting.is_empty() {
+        if may_sleep && !waiting.is_empty() {
             sleep_after(now - first_came);
         }
     }
