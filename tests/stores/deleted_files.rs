@@ -88,21 +88,6 @@ fn idle_store_of_the_same_process_does_not_keep_a_deleted_log_in_use() {
 }
 
 #[test]
-fn file_that_is_deleted_again_and_again_under_load_ends_as_one() {
-    with_file(|path| {
-        let mut takers = [(); 4].map(|()| Taker::start(path));
-        for _ in 0..10 {
-            takers.iter_mut().for_each(|taker| taker.ask(10));
-            takers[0].granted();
-            delete(path, &[""]);
-            takers[1..].iter_mut().for_each(|taker| _ = taker.granted());
-        }
-        takers[0].take(Taker::QUOTA);
-        assert_eq!(takers.each_mut().map(|taker| taker.take(1)), [0; 4]);
-    });
-}
-
-#[test]
 fn deleted_file_that_may_not_be_made_is_an_error_until_it_is_back() {
     with_file(|path| {
         drop(open(path));

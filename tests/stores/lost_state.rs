@@ -38,6 +38,21 @@ fn use_that_several_processes_know_of_is_added_once_after_each_loss() {
     }
 }
 
+#[test]
+#[ignore = "FAULT: use that was restored once is added again by whoever slept through that loss"]
+fn use_is_added_once_though_a_process_slept_through_a_loss() {
+    let server = Redis::start();
+    let [sleeper, veteran] = [(); 2].map(|()| process(&server));
+    sleeper.try_acquire(300).unwrap();
+    veteran.try_acquire(1).unwrap();
+    for _ in 0..2 {
+        server.say("FLUSHALL");
+        veteran.try_acquire(1).unwrap();
+    }
+    sleeper.try_acquire(1).unwrap();
+    assert_eq!(process(&server).available(), 696);
+}
+
 /// Gives a process that has used 600, of which the server remembers 200.
 fn crash_after_a_snapshot(server: &mut Redis) -> TokenBucket {
     let veteran = process(server);
