@@ -80,8 +80,12 @@ fn limit_is_found_within_the_first_minute() {
 }
 
 #[test]
-fn clients_that_share_an_upstream_use_all_of_it() {
+fn clients_that_share_an_upstream_use_all_of_it_and_starve_none() {
     assert_reached(named::crowds());
+    for Case { name, scenario, .. } in named::crowds() {
+        let least_share = scenario.run(Penstock::boxed).least_share;
+        assert!(least_share >= 0.5, "{name}: {least_share}");
+    }
 }
 
 #[test]
@@ -147,6 +151,18 @@ fn pace_slows_a_window_without_a_burst_and_goes_after_a_long_quiet() {
     clock.advance(secs(3_600));
     assert_eq!(window.rate(), "100/min".parse().unwrap());
     assert_eq!(window.available(), 100);
+}
+
+#[test]
+fn late_debt_does_not_bring_a_forgotten_pace_back() {
+    let (bucket, clock) = full(1_000_000, "100/s");
+    let late = bucket.try_acquire(1).unwrap();
+    refuse_ten(&bucket, Feedback::throttled());
+    call(&bucket, &clock, Feedback::accepted());
+    clock.advance(ms(600_500));
+    assert_eq!(bucket.rate().per_second(), 100.0);
+    bucket.settle(late, 10_000);
+    assert_eq!(bucket.rate().per_second(), 100.0);
 }
 
 #[test]

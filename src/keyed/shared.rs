@@ -7,7 +7,7 @@ use crossbeam_utils::CachePadded;
 use hashbrown::DefaultHashBuilder;
 
 use super::shard::Shard;
-use crate::algorithm::Algorithm;
+use crate::algorithm::{Algorithm, HasRule};
 use crate::events::event;
 use crate::limit::Limit;
 use crate::permit::Issuer;
@@ -32,15 +32,16 @@ const GRACE: Span = Span::secs(1);
 const WARNING_INTERVAL: Span = Span::secs(60);
 
 pub(super) type PerKey<K, A> = Box<dyn Fn(&K) -> Option<A> + Send + Sync>;
-pub(super) type LockedShard<'a, K, A> = MutexGuard<'a, Shard<K, <A as Algorithm>::Rule>>;
+pub(super) type LockedShard<'a, K, A> =
+    MutexGuard<'a, Shard<K, <A as HasRule<<A as Algorithm>::Cost>>::Rule>>;
 type Shards<K, R> = Box<[CachePadded<Mutex<Shard<K, R>>>]>;
 
 /// One limit for each host, tenant or other key: [`Throttle`](crate::Throttle)'s calls with a key
 /// in front.
 ///
 /// A known key is looked up by reference, without allocating. Waiting on one key never delays
-/// another. Idle keys go by themselves while any key is in use, and only when that changes no
-/// later decision. The hasher is randomly seeded.
+/// another. Idle keys go by themselves while any key is in use, and only when they are as good
+/// as new. The hasher is randomly seeded.
 ///
 /// ```
 /// use penstock::Keyed;

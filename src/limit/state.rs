@@ -146,7 +146,9 @@ impl<R: Rule> Limit<R> {
     ) -> Instant {
         let from = now.max(self.paused_until());
         let turn = if from == Instant::NEVER { from } else { turn(from) };
-        let paced = self.pace(now).map_or(from, |pace| pace.turn(ahead.weight, from));
+        // Those ahead were weighed as they joined, and the rule may have changed since.
+        let weight_ahead = || rule::weight(&self.rule, ahead.cost);
+        let paced = self.pace(now).map_or(from, |pace| pace.turn(weight_ahead(), from));
         turn.max(paced).max(self.counted_turn(ahead, cost))
     }
 
@@ -175,6 +177,11 @@ impl<R: Rule> Limit<R> {
 
     pub(crate) fn pace(&self, now: Instant) -> Option<&Pace> {
         self.restrictions.as_ref()?.pace.as_ref().filter(|pace| !pace.is_forgotten(now))
+    }
+
+    /// A pace that is forgotten takes no change, since that could bring it back.
+    pub(super) fn pace_mut(&mut self, now: Instant) -> Option<&mut Pace> {
+        self.restrictions.as_mut()?.pace.as_mut().filter(|pace| !pace.is_forgotten(now))
     }
 
     /// Whether anything but the rule can refuse a request from `now` on.
