@@ -188,7 +188,7 @@ impl Backend for File {
 
     /// The last connection to close empties SQLite's log.
     fn close(&self) {
-        self.open.lock().take();
+        self.holder.close();
     }
 
     fn place(&self) -> String {

@@ -118,6 +118,10 @@ impl Holder {
         &self.path
     }
 
+    pub(super) fn close(&self) {
+        self.slot.lock().take();
+    }
+
     pub(super) fn with<T>(
         &self,
         action: impl FnOnce(&Connection) -> rusqlite::Result<T>,

@@ -93,6 +93,7 @@ fn child_that_opens_the_file_again_still_shares_it_when_its_parent_has_left() {
             let quota = Taker::quota(&open(path));
             quota.try_acquire(100).unwrap();
             let (mut to_child, mut to_parent) = UnixStream::pair().unwrap();
+            to_child.set_read_timeout(Some(secs(30))).unwrap();
             let child = Forked::run(move || {
                 let quota = Taker::quota(&open(path));
                 quota.try_acquire(100).unwrap();
@@ -103,8 +104,6 @@ fn child_that_opens_the_file_again_still_shares_it_when_its_parent_has_left() {
             });
             to_child.read_exact(&mut [0]).unwrap();
             drop(quota);
-            // The store's thread closes the file, and nothing tells when it has.
-            std::thread::sleep(ms(200));
             let mut other = Taker::start(path);
             assert_eq!(other.take(500), 500);
             to_child.write_all(b".").unwrap();
