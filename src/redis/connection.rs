@@ -1,10 +1,12 @@
 //! The `redis` crate's multiplexed, reconnecting clients, for one server or a cluster.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use ::redis::aio::{ConnectionManager, ConnectionManagerConfig};
 use ::redis::cluster::{ClusterClient, ClusterConfig};
 use ::redis::cluster_async::ClusterConnection;
+use ::redis::cluster_routing::Slot;
 use ::redis::io::tcp::TcpSettings;
 use ::redis::{
     Client, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, FromRedisValue, Pipeline, RedisResult,
@@ -111,11 +113,10 @@ impl Connection {
     }
 
     /// Asks this one node of a cluster for the primaries, and gives them with the settings of `seed`.
-    pub(super) async fn primaries(
-        &mut self,
-        seed: &ConnectionInfo,
-    ) -> RedisResult<Vec<ConnectionInfo>> {
-        let ranges: Vec<Vec<Value>> = self.query(::redis::cmd("CLUSTER").arg("SLOTS")).await?;
+    pub(super) async fn primaries(&mut self, seed: &ConnectionInfo) -> RedisResult<Primaries> {
+        let mut ranges: Vec<Vec<Value>> = self.query(::redis::cmd("CLUSTER").arg("SLOTS")).await?;
+        // Each node has an order of its own, and a primary is to keep its position.
+        ranges.sort_by_key(|range| range.first().and_then(|it| u16::from_redis_value_ref(it).ok()));
         // The cluster's client needs this only while a slot moves, which is late to find it denied.
         self.query::<()>(&::redis::cmd("ASKING")).await?;
         let primary = |range: &Vec<Value>| {
@@ -131,11 +132,25 @@ impl Connection {
             }
             Some(seed.clone().set_addr(address))
         };
-        let mut nodes: Vec<_> = ranges.iter().filter_map(primary).collect();
-        nodes.sort_by_key(|node| node.addr().to_string());
-        nodes.dedup_by_key(|node| node.addr().to_string());
-        Ok(nodes)
+        let mut primaries = Primaries::default();
+        for (range, node) in ranges.iter().filter_map(|range| Some((range, primary(range)?))) {
+            let known = primaries.nodes.iter().position(|it| it.addr() == node.addr());
+            let index = known.unwrap_or(primaries.nodes.len());
+            primaries.nodes.extend(known.is_none().then_some(node));
+            let slots =
+                u16::from_redis_value_ref(&range[0])?..=u16::from_redis_value_ref(&range[1])?;
+            primaries.owners.extend(slots.filter_map(Slot::new).map(|slot| (slot, index as u16)));
+        }
+        Ok(primaries)
     }
+}
+
+/// The nodes of a cluster that hold keys.
+#[derive(Default)]
+pub(super) struct Primaries {
+    pub(super) nodes: Vec<ConnectionInfo>,
+    /// The position of each slot's node.
+    pub(super) owners: HashMap<Slot, u16>,
 }
 
 fn tcp() -> TcpSettings {

@@ -116,6 +116,11 @@ impl Backend for Server {
         Handle::try_current().is_err()
     }
 
+    fn node_of(&self, key: [&[u8]; 3]) -> usize {
+        let target = &self.shared.target;
+        if target.is_cluster { target.node_of(&key.concat()) } else { 0 }
+    }
+
     fn read(&self, key: &[u8]) -> Result<Page, StoreError> {
         let add_key = |_, command: &mut Cmd| _ = command.arg(key);
         self.block_on(async { inspect::page(vec![key.into()], self.shared.run(1, add_key).await?) })

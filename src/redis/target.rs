@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use ::redis::cluster_routing::Slot;
 use ::redis::{ConnectionInfo, RedisError, RedisResult};
 
-use super::connection::Connection;
+use super::connection::{Connection, Primaries};
 use super::failure::{self, is_absence, timed_out};
 use crate::StoreError;
 use crate::sync::Mutex;
@@ -24,7 +25,7 @@ struct Current {
     /// Whether it is still being given its time to connect.
     is_new: bool,
     /// A cluster's primaries. They stand in for a seed that is down.
-    nodes: Vec<ConnectionInfo>,
+    primaries: Primaries,
     /// Why a cluster's nodes refuse us. Its client tells only that it has no connection.
     refusal: Option<RedisError>,
 }
@@ -48,8 +49,13 @@ impl Target {
             true => Connection::cluster(seeds.clone(), timeout)?,
             false => Connection::single(&seeds[0], timeout)?,
         };
-        let current =
-            Current { connection, generation: 0, is_new: true, nodes: Vec::new(), refusal: None };
+        let current = Current {
+            connection,
+            generation: 0,
+            is_new: true,
+            primaries: Primaries::default(),
+            refusal: None,
+        };
         Ok(Self { seeds, is_cluster, timeout, current: Mutex::new(current) })
     }
 
@@ -60,7 +66,7 @@ impl Target {
     }
 
     fn known_nodes(&self) -> Vec<ConnectionInfo> {
-        [&self.seeds[..], &self.current.lock().nodes].concat()
+        [&self.seeds[..], &self.current.lock().primaries.nodes].concat()
     }
 
     /// Starts afresh, unless that has been done since `generation`. Says whether it did.
@@ -91,10 +97,8 @@ impl Target {
         _ = within(self.time_to_connect(), ping).await;
         self.current.lock().is_new = false;
         if self.is_cluster {
-            let nodes = self.primaries().await;
-            let mut current = self.current.lock();
-            current.refusal = nodes.as_ref().err().filter(|error| !is_absence(error)).cloned();
-            nodes.into_iter().for_each(|nodes| current.nodes = nodes);
+            let refusal = self.primaries().await.err().filter(|error| !is_absence(error));
+            self.current.lock().refusal = refusal;
         }
     }
 
@@ -103,12 +107,20 @@ impl Target {
         let mut result = Ok(self.seeds.clone());
         for node in self.known_nodes().iter().filter(|_| self.is_cluster) {
             let ask = async { Connection::single(node, self.timeout)?.primaries(node).await };
-            result = within(self.timeout, ask).await;
+            result = within(self.timeout, ask).await.map(|primaries| {
+                let nodes = primaries.nodes.clone();
+                self.current.lock().primaries = primaries;
+                nodes
+            });
             if !result.as_ref().is_err_and(is_absence) {
                 break;
             }
         }
         result
+    }
+
+    pub(super) fn node_of(&self, key: &[u8]) -> usize {
+        self.current.lock().primaries.owners.get(&Slot::for_key(key)).map_or(0, |&node| node.into())
     }
 
     pub(super) fn describe(&self, error: &RedisError) -> StoreError {

@@ -52,7 +52,8 @@ struct Awake<C: Cost> {
 }
 
 impl<C: Cost> Awake<C> {
-    fn new(mut session: Session<C>, tie: &Tie<C>) -> Box<Self> {
+    fn new(mut session: Session<C>, tie: &Tie<C>, suffix: Option<&[u8]>) -> Box<Self> {
+        session.move_to(tie.dispatcher.backend.node_of(tie.key(suffix)));
         // From zero, the refund of an earlier permit would have nothing to come off.
         let counted = *tie.stats.lock();
         session.stats = counted;
@@ -78,7 +79,7 @@ impl<C: Cost> Client<C> {
     ) -> Self {
         let view = View::new(Record::of(Limit::new(rule, 0)), Instant::ORIGIN, None);
         let session = Session::start(tie, issuer, view, suffix.is_some());
-        let state = Mutex::new(State::Awake(Awake::new(session, tie)));
+        let state = Mutex::new(State::Awake(Awake::new(session, tie, suffix.as_deref())));
         Self(Arc::new(Shared { tie: Arc::clone(tie), suffix, issuer, state }))
     }
 
@@ -134,7 +135,7 @@ impl<C: Cost> Shared<C> {
         let mut state = self.state.lock();
         if let State::Resting(resting) = &*state {
             let session = resting.wake(&self.tie, self.issuer, self.suffix.is_some());
-            *state = State::Awake(Awake::new(session, &self.tie));
+            *state = State::Awake(Awake::new(session, &self.tie, self.suffix.as_deref()));
         }
         let State::Awake(awake) = &mut *state else { unreachable!("it was just woken") };
         awake.session.catch_up(self.tie.dispatcher.clock.now());
@@ -189,11 +190,13 @@ impl<C: Cost> Shared<C> {
 
 impl<C: Cost> Caller for Shared<C> {
     fn request(self: Arc<Self>) -> Option<Call> {
+        let key = self.tie.key(self.suffix.as_deref());
         let errand = self.update(|awake| {
             awake.is_ready = false;
+            awake.session.move_to(self.tie.dispatcher.backend.node_of(key));
             awake.session.request()
         })?;
-        let key = [&*self.tie.dispatcher.prefix, &*self.tie.name, self.suffix.as_deref()?].concat();
+        let key = key.concat();
         Some(Call::new(key, errand, self))
     }
 

@@ -24,6 +24,9 @@ use crate::{Clock, StoreErrorKind};
 /// A round trip often ends sooner than a thread can be put to sleep and woken.
 const YIELDS_BEFORE_SLEEPING: u32 = 16;
 
+/// So many nodes are told apart. In a larger cluster, some share their health.
+pub(super) const NODES: usize = 32;
+
 /// A store's way to its data.
 pub(crate) trait Backend: Send + Sync + 'static {
     /// Makes the calls, and ends each within the timeout. It returns within a few milliseconds: it
@@ -35,6 +38,11 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// Whether [`exchange`](Self::exchange) may run on the calling thread.
     fn can_run_here(&self) -> bool {
         true
+    }
+
+    /// Which node holds the key that these parts make, by any numbering.
+    fn node_of(&self, _key: [&[u8]; 3]) -> usize {
+        0
     }
 
     /// The value of one key, as a page of one or none.
@@ -85,7 +93,8 @@ pub(super) struct Dispatcher {
     pub(super) prefix: Vec<u8>,
     pub(super) timeout: Duration,
     pub(super) clock: Clock,
-    pub(super) health: Health,
+    /// Of each node of a cluster. Any other store has only the first.
+    pub(super) health: [Health; NODES],
     /// Each limiter takes the next, and its keys differ in the low half.
     pub(super) next_id: AtomicU64,
     /// A child that was forked has no thread, and shares its parent's connection.
@@ -217,6 +226,10 @@ impl Dispatcher {
         has_timers || has_calls
     }
 
+    fn last_error(&self) -> Option<StoreError> {
+        self.health.iter().find_map(Health::last_error)
+    }
+
     fn wake(&self) {
         self.thread.get().inspect(|thread| thread.unpark());
     }
@@ -267,10 +280,7 @@ impl Dispatcher {
                 has_failed |= caller.has_failed();
             }
             if has_failed {
-                return Err(self
-                    .health
-                    .last_error()
-                    .unwrap_or_else(|| StoreError::late(self.timeout)));
+                return Err(self.last_error().unwrap_or_else(|| StoreError::late(self.timeout)));
             }
         }
         Ok(())
@@ -307,7 +317,7 @@ impl Owner {
             prefix,
             timeout,
             clock,
-            health: Health::default(),
+            health: Default::default(),
             next_id: AtomicU64::new(RandomState::new().hash_one(())),
             process: std::process::id(),
             state: Mutex::default(),
@@ -334,7 +344,7 @@ impl Owner {
     }
 
     pub(crate) fn last_error(&self) -> Option<StoreError> {
-        self.dispatcher.health.last_error()
+        self.dispatcher.last_error()
     }
 }
 

@@ -1,5 +1,5 @@
-//! How a store's round trips have gone. All of its limits share this, so that one outage is found
-//! once, and ends for all of them at once.
+//! How the round trips to a store, or to one node of a cluster, have gone. All limits there share
+//! this, so that an outage is found once, and ends for all of them at once.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::client::Client;
-use super::dispatcher::{Dispatcher, Owner};
+use super::dispatcher::{Dispatcher, NODES, Owner};
+use super::health::Health;
 use super::key::KeyPart;
 use super::protocol::{AnyRule, any_rule};
 use crate::algorithm::rule::Rule;
@@ -71,6 +72,16 @@ pub(crate) struct Tie<C> {
 }
 
 impl<C> Tie<C> {
+    #[inline]
+    pub(super) fn health(&self, node: usize) -> &Health {
+        &self.dispatcher.health[node % NODES]
+    }
+
+    /// The parts of the key that ends in `suffix`.
+    pub(super) fn key<'a>(&'a self, suffix: Option<&'a [u8]>) -> [&'a [u8]; 3] {
+        [&self.dispatcher.prefix, &self.name, suffix.unwrap_or_default()]
+    }
+
     /// A number for a request or a change. It goes on counting when a key is dropped and comes back.
     pub(super) fn next_number(&self) -> u64 {
         // Relaxed: each client takes its numbers under its own lock.

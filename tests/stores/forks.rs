@@ -86,7 +86,6 @@ fn child_is_told_to_open_the_file_again_and_leaves_its_parent_unharmed() {
 
 /// As a daemon does. SQLite's locks are not inherited, but its belief that it holds them is.
 #[test]
-#[ignore = "FAULT: at times the child spins, since the parent's thread is still in parking_lot's table"]
 fn child_that_opens_the_file_again_still_shares_it_when_its_parent_has_left() {
     alone(|| {
         with_file(|path| {

@@ -132,7 +132,8 @@ impl Record {
                 .restored
                 .iter()
                 .map(|&(born, used)| self.note_restored(born, used).least(used));
-            let shared = earlier.fold(Wide::zero(), Tokens::plus);
+            // Each of those had the ones before it restored, so they do not add up.
+            let shared = earlier.fold(Wide::zero(), Tokens::greatest);
             known.used.minus(self.note_restored(known.born, known.used).greatest(shared))
         } else if known.granted.life == granted.life {
             known.granted.tokens.minus(granted.tokens).least(known.used)

@@ -32,6 +32,8 @@ pub(crate) struct Remote<C> {
     pub(super) tie: Arc<Tie<C>>,
     /// Tells this process's requests for the limit from all others.
     pub(super) id: u64,
+    /// Which node of a cluster holds the limit.
+    pub(super) node: usize,
     pub(super) source: Source,
     pub(super) view: View,
     pub(super) turns: Turns,
@@ -58,6 +60,7 @@ impl<C: Cost> Remote<C> {
         Self {
             tie: Arc::clone(tie),
             id: tie.id ^ u64::from(issuer.0),
+            node: 0,
             source: if is_storable { Source::Store } else { Source::Nobody },
             view,
             turns: Turns::default(),
@@ -71,7 +74,7 @@ impl<C: Cost> Remote<C> {
 
     #[inline]
     pub(super) fn round_trip(&self) -> Span {
-        self.tie.dispatcher.health.round_trip()
+        self.tie.health(self.node).round_trip()
     }
 
     #[inline]
@@ -88,7 +91,7 @@ impl<C: Cost> Remote<C> {
     #[inline]
     pub(super) fn follow_health(&mut self, now: Instant) -> bool {
         let Some(rule) = &self.tie.fallback else { return false };
-        let source = self.tie.dispatcher.health.outage().map_or(Source::Store, Source::Fallback);
+        let source = self.tie.health(self.node).outage().map_or(Source::Store, Source::Fallback);
         if self.source == source || self.source == Source::Nobody {
             return false;
         }

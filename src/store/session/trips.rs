@@ -186,17 +186,15 @@ impl<C: Cost> Session<C> {
             remote.stock.forget_delivery();
         }
 
-        let dispatcher = &remote.tie.dispatcher;
+        let health = remote.tie.health(remote.node);
+        let timeout = remote.tie.dispatcher.timeout.into();
         let trips = &mut remote.trips;
         let number = remote.tie.next_number();
         let request = Request {
             client: remote.id,
             number,
             lost_from: trips.lost_from,
-            valid_until: dispatcher
-                .health
-                .store_time(now)
-                .map(|time| time + dispatcher.timeout.into()),
+            valid_until: health.store_time(now).map(|time| time + timeout),
             round_trip,
             rule: *remote.view.limit().configured(),
             reloads: trips.aged_reloads(now),
@@ -212,7 +210,7 @@ impl<C: Cost> Session<C> {
             sent: now,
             number,
             is_look,
-            was_store_up: dispatcher.health.outage().is_none(),
+            was_store_up: health.outage().is_none(),
             front,
             reloads: trips.reloads.len(),
             observers: std::mem::take(&mut trips.observers),
@@ -235,7 +233,7 @@ impl<C: Cost> Session<C> {
         let Answer { clock, reply, record, fold, must_fold } = answer;
         let now = self.now;
         let remote = &mut self.limit;
-        let health = &remote.tie.dispatcher.health;
+        let health = remote.tie.health(remote.node);
         let trips = &mut remote.trips;
         health.note_answer(trip.sent, clock, now);
         // A store that can be read may still refuse to write.
@@ -340,7 +338,7 @@ impl<C: Cost> Session<C> {
         let kind = error.kind();
         let remote = &mut self.limit;
         let trips = &mut remote.trips;
-        let begins_outage = remote.tie.dispatcher.health.note_failure(error);
+        let begins_outage = remote.tie.health(remote.node).note_failure(error);
         trips.failure = Some(kind);
         trips.is_probing =
             is_outage(kind) && (trips.is_probing || begins_outage || trip.was_store_up);
@@ -391,6 +389,13 @@ impl<C: Cost> Session<C> {
         let newest =
             self.line.as_ref().and_then(|it| it.queue.get(*it.newcomers.last_key_value()?.0));
         newest.is_some_and(|waiter| !waiter.is_task)
+    }
+
+    /// A session that keeps asking for a node's return stays with that node until then.
+    pub(crate) fn move_to(&mut self, node: usize) {
+        if !self.limit.trips.is_probing {
+            self.limit.node = node;
+        }
     }
 
     pub(crate) fn failure(&self) -> Option<StoreErrorKind> {
