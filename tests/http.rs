@@ -16,9 +16,9 @@ use std::time::{Duration, Instant, SystemTime};
 use http::request::Parts;
 use penstock::algorithm::{Bucket, FixedWindow};
 use penstock::ureq::{Charge, Estimate, RateLimit};
-use penstock::{AcquireError, Keyed, ManualClock, TokenBucket};
+use penstock::{AcquireError, Keyed, ManualClock, Priority, TokenBucket};
 use reqwest_middleware::{ClientBuilder, reqwest};
-use servers::Nginx;
+use servers::{Nginx, eventually};
 use support::{drained, full, manual, ms, secs};
 use upstream::{Reply, Upstream};
 use ureq::config::Config;
@@ -506,6 +506,65 @@ fn tuple_is_charged_for_each_request_and_settled_afterwards() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async { client.get(&server.url).send().await }).unwrap();
     assert_eq!(model.available(), [8, 7_360]);
+}
+
+/// Gets `url` at a high priority, with `RateLimit` as the name of this client's own middleware.
+macro_rules! urgently {
+    ($client:expr, $limit:expr, $url:expr) => {
+        match $client {
+            Client::Ureq => {
+                let config = ureq::Agent::config_builder().proxy(None).middleware($limit).build();
+                config.new_agent().get($url).extension(Priority::High).call().unwrap();
+            }
+            Client::Reqwest => {
+                use penstock::reqwest::RateLimit;
+                let client = reqwest::Client::builder().no_proxy().build().unwrap();
+                let client = ClientBuilder::new(client).with($limit).build();
+                let response = client.get($url).with_extension(Priority::High).send();
+                tokio::runtime::Runtime::new().unwrap().block_on(response).unwrap();
+            }
+        }
+    };
+}
+
+#[test]
+fn request_with_a_high_priority_passes_the_line() {
+    let server = answering(200, &[]);
+    for client in CLIENTS {
+        let (bucket, clock) = drained(1, "1/s");
+        let earlier = support::waiter(&bucket, &clock, 1, None);
+        let limit = Arc::clone(&bucket);
+        let url = server.url.clone();
+        let urgent = std::thread::spawn(move || urgently!(client, RateLimit::new(limit), &url));
+        eventually("both wait", || bucket.waiting() == 2);
+        clock.advance(secs(1));
+        eventually("the urgent one is answered", || urgent.is_finished());
+        urgent.join().unwrap();
+        bucket.close();
+        assert_eq!(earlier.join().unwrap(), Err(AcquireError::Closed));
+    }
+}
+
+#[test]
+fn request_with_a_high_priority_passes_its_keys_line() {
+    let server = answering(200, &[]);
+    for client in CLIENTS {
+        let (hosts, clock) = keyed::<String>(1, "1/s");
+        let key = host(&server).to_owned();
+        hosts.try_acquire(&key, 1).unwrap();
+        let earlier = support::spawn(&hosts, move |hosts| hosts.acquire(&key, 1, None));
+        eventually("one waits", || hosts.waiting(host(&server)) == 1);
+        let limit = Arc::clone(&hosts);
+        let url = server.url.clone();
+        let urgent =
+            std::thread::spawn(move || urgently!(client, RateLimit::per_host(limit), &url));
+        eventually("both wait", || hosts.waiting(host(&server)) == 2);
+        clock.advance(secs(1));
+        eventually("the urgent one is answered", || urgent.is_finished());
+        urgent.join().unwrap();
+        hosts.close();
+        assert_eq!(earlier.join().unwrap(), Err(AcquireError::Closed));
+    }
 }
 
 #[tokio::test]

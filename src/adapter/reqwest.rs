@@ -40,6 +40,7 @@ const MADE_UP: &str = "no.url.provided.local";
 ///
 /// A request costs one token of each limit, unless it has an [`Estimate`] or you set another
 /// [`cost`](Self::cost). Its response has a [`Charge`], to settle that once the body is read.
+/// A request that has a [`Priority`](crate::Priority) as an extension waits at that priority.
 ///
 /// The response goes back to the caller: retrying is theirs. Redirects that the client follows by
 /// itself are not charged, since middleware does not see them.
@@ -81,7 +82,8 @@ impl<A: Algorithm> Middleware for RateLimit<A> {
 
         let own_timeout = request.timeout().map(|&timeout| (timeout, Instant::now()));
         let patience = self.gate.patience(request.timeout().copied());
-        let permit = call.limit.wait_async(call.cost, patience).await.map_err(Error::middleware)?;
+        let turn = call.limit.wait_async(call.cost, call.priority, patience);
+        let permit = turn.await.map_err(Error::middleware)?;
         let flight = self.gate.start(permit);
         *request.timeout_mut() =
             own_timeout.map(|(timeout, start)| timeout.saturating_sub(start.elapsed()));

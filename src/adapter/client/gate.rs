@@ -12,7 +12,7 @@ use super::charge::{Charge, Estimate};
 use super::flight::{Flight, Flights};
 use super::limit::{Limit, Route, Routes};
 use crate::algorithm::Algorithm;
-use crate::{ConfigError, Cost, Feedback, Keyed, Permit, Throttle};
+use crate::{ConfigError, Cost, Feedback, Keyed, Permit, Priority, Throttle};
 
 pub(crate) struct Gate<C> {
     scope: Scope<C>,
@@ -33,6 +33,7 @@ enum Scope<C> {
 pub(crate) struct Call<C> {
     pub(crate) limit: Arc<dyn Limit<C>>,
     pub(crate) cost: C,
+    pub(crate) priority: Priority,
     /// What its key was made from, to find the key that a redirect leads to.
     request: Option<Parts>,
 }
@@ -71,11 +72,12 @@ impl<C: Cost> Gate<C> {
         request: impl FnOnce() -> Parts,
     ) -> Result<Call<C>, ConfigError> {
         let cost = extensions.get::<Estimate>().map_or(Ok(self.cost), Estimate::cost)?;
+        let priority = extensions.get().copied().unwrap_or_default();
         Ok(match &self.scope {
-            Scope::All(limit) => Call { limit: Arc::clone(limit), cost, request: None },
+            Scope::All(limit) => Call { limit: Arc::clone(limit), cost, priority, request: None },
             Scope::PerKey(limit_of) => {
                 let request = request();
-                Call { limit: limit_of(&request), cost, request: Some(request) }
+                Call { limit: limit_of(&request), cost, priority, request: Some(request) }
             }
         })
     }

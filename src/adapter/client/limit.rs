@@ -10,17 +10,17 @@ use ::http::request::Parts;
 
 use crate::algorithm::Algorithm;
 use crate::permit::Outcome;
-use crate::{Feedback, Keyed, Permit, Throttle};
+use crate::{Feedback, Keyed, Permit, Priority, Throttle};
 
 #[cfg(feature = "reqwest")]
 type Turn<'a, C> = Pin<Box<dyn Future<Output = Outcome<C>> + Send + 'a>>;
 
 pub(crate) trait Limit<C>: Send + Sync {
     #[cfg(feature = "ureq")]
-    fn wait(&self, cost: C, timeout: Option<Duration>) -> Outcome<C>;
+    fn wait(&self, cost: C, priority: Priority, timeout: Option<Duration>) -> Outcome<C>;
 
     #[cfg(feature = "reqwest")]
-    fn wait_async(&self, cost: C, timeout: Option<Duration>) -> Turn<'_, C>;
+    fn wait_async(&self, cost: C, priority: Priority, timeout: Option<Duration>) -> Turn<'_, C>;
 
     fn report(&self, permit: Permit<C>, feedback: Feedback<C>);
 
@@ -32,13 +32,24 @@ pub(crate) trait Limit<C>: Send + Sync {
 
 impl<A: Algorithm> Limit<A::Cost> for Throttle<A> {
     #[cfg(feature = "ureq")]
-    fn wait(&self, cost: A::Cost, timeout: Option<Duration>) -> Outcome<A::Cost> {
-        self.acquire(cost, timeout)
+    fn wait(
+        &self,
+        cost: A::Cost,
+        priority: Priority,
+        timeout: Option<Duration>,
+    ) -> Outcome<A::Cost> {
+        self.request(cost).priority(priority).timeout(timeout).wait()
     }
 
     #[cfg(feature = "reqwest")]
-    fn wait_async(&self, cost: A::Cost, timeout: Option<Duration>) -> Turn<'_, A::Cost> {
-        Box::pin(self.acquire_async(cost, timeout).renewing())
+    fn wait_async(
+        &self,
+        cost: A::Cost,
+        priority: Priority,
+        timeout: Option<Duration>,
+    ) -> Turn<'_, A::Cost> {
+        let request = self.request(cost).priority(priority).timeout(timeout);
+        Box::pin(request.into_future().renewing())
     }
 
     fn report(&self, permit: Permit<A::Cost>, feedback: Feedback<A::Cost>) {
@@ -76,13 +87,24 @@ where
     A: Algorithm,
 {
     #[cfg(feature = "ureq")]
-    fn wait(&self, cost: A::Cost, timeout: Option<Duration>) -> Outcome<A::Cost> {
-        self.routes.keyed.acquire(&self.key, cost, timeout)
+    fn wait(
+        &self,
+        cost: A::Cost,
+        priority: Priority,
+        timeout: Option<Duration>,
+    ) -> Outcome<A::Cost> {
+        self.routes.keyed.request(&self.key, cost).priority(priority).timeout(timeout).wait()
     }
 
     #[cfg(feature = "reqwest")]
-    fn wait_async(&self, cost: A::Cost, timeout: Option<Duration>) -> Turn<'_, A::Cost> {
-        Box::pin(self.routes.keyed.acquire_async(&self.key, cost, timeout).renewing())
+    fn wait_async(
+        &self,
+        cost: A::Cost,
+        priority: Priority,
+        timeout: Option<Duration>,
+    ) -> Turn<'_, A::Cost> {
+        let request = self.routes.keyed.request(&self.key, cost);
+        Box::pin(request.priority(priority).timeout(timeout).into_future().renewing())
     }
 
     fn report(&self, permit: Permit<A::Cost>, feedback: Feedback<A::Cost>) {

@@ -39,6 +39,7 @@ const NO_WAIT: Duration = Duration::from_millis(1);
 ///
 /// A request costs one token of each limit, unless it has an [`Estimate`] or you set another
 /// [`cost`](Self::cost). Its response has a [`Charge`], to settle that once the body is read.
+/// A request that has a [`Priority`](crate::Priority) as an extension waits at that priority.
 ///
 /// The response goes back to the caller: retrying is theirs. Redirects that the client follows by
 /// itself are not charged, since middleware does not see them.
@@ -92,7 +93,8 @@ impl<A: Algorithm> Middleware for RateLimit<A> {
 
         let start = Instant::now();
         let patience = self.gate.patience(settings.global_timeout);
-        let permit = call.limit.wait(call.cost, patience).map_err(|error| match error {
+        let outcome = call.limit.wait(call.cost, call.priority, patience);
+        let permit = outcome.map_err(|error| match error {
             AcquireError::TimedOut if patience == settings.global_timeout => {
                 Error::Timeout(Timeout::Global)
             }
