@@ -23,7 +23,7 @@ use axum::http::{HeaderMap, HeaderName, StatusCode};
 use penstock::algorithm::Bucket;
 use penstock::redis::Store;
 use penstock::reqwest::{Charge, Estimate, RateLimit};
-use penstock::{AcquireError, Keyed, Throttle};
+use penstock::{AcquireError, Keyed, Priority, Throttle};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Error, reqwest::Client};
 use servers::{Process, Redis, eventually};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -31,6 +31,8 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep, sleep_until};
+
+const ORDERS: &str = "PENSTOCK_GATEWAY_ORDERS";
 
 const ROUND_TRIP: Duration = Duration::from_millis(40);
 const OUTAGE: Duration = Duration::from_millis(250);
@@ -46,8 +48,10 @@ const UPSTREAM_BURST: f64 = 2.0;
 const MAX_OUTPUT: u64 = 200;
 
 /// A tenant's calls in one process. With fewer, two processes cannot fill the upstream's quota.
-/// With more, the quiet tenant stands behind a longer line.
-const SLOTS: usize = 16;
+/// More would only make the shared line longer.
+const SLOTS: usize = 20;
+/// A tenant with no more calls than these in a process goes ahead of the busy ones.
+const FEW_CALLS: usize = 5;
 /// A tenant's burst, in tokens of input and output together.
 const TENANT_BURST: u64 = 12_000;
 
@@ -67,7 +71,7 @@ impl Tenant {
     /// Tokens a second. The upstream has room for about 60,000.
     fn plan(self, is_raised: bool) -> f64 {
         match self {
-            Self::Flooding => 48_000.0,
+            Self::Flooding => 44_000.0,
             Self::Growing if is_raised => 24_000.0,
             Self::Growing | Self::Quiet => 12_000.0,
         }
@@ -166,12 +170,18 @@ impl Gateway {
         self.quotas.settle(&tenant, permit, input + output);
     }
 
+    fn priority(&self, tenant: Tenant) -> Priority {
+        let calls = SLOTS - self.slots[&tenant].available_permits();
+        if calls <= FEW_CALLS { Priority::High } else { Priority::Normal }
+    }
+
     /// Tries until the upstream takes the call, and gives its output tokens.
     async fn complete(&self, call: Call) -> u64 {
         loop {
             let request = self.client.post(&self.upstream_url).body(call.to_body());
-            let estimate = Estimate::new([1, call.input, MAX_OUTPUT]);
-            let response = match request.with_extension(estimate).send().await {
+            let request = request.with_extension(Estimate::new([1, call.input, MAX_OUTPUT]));
+            let request = request.with_extension(self.priority(call.tenant));
+            let response = match request.send().await {
                 Ok(response) => response,
                 Err(Error::Middleware(error)) => {
                     sit_out(error.downcast_ref().unwrap()).await;
@@ -179,11 +189,10 @@ impl Gateway {
                 }
                 Err(error) => panic!("the upstream failed: {error}"),
             };
-            let charge = Charge::of(response.extensions()).unwrap();
             if response.status() == StatusCode::TOO_MANY_REQUESTS {
-                charge.settle([1, 0, 0]);
                 continue;
             }
+            let charge = Charge::of(response.extensions()).unwrap();
             let output = response.text().await.unwrap().parse().unwrap();
             charge.settle([1, call.input, output]);
             return output;
@@ -198,10 +207,7 @@ async fn sit_out(error: &AcquireError) {
 }
 
 /// Raises the plan at each line of its input, and ends with that input. So it cannot outlive the test.
-#[test]
-#[ignore = "the other test runs it"]
-fn worker() {
-    let Ok(orders) = env::var("PENSTOCK_GATEWAY_ORDERS") else { return };
+fn work(orders: &str) -> ! {
     let orders: Vec<_> = orders.split(' ').collect();
     // A task's panic would otherwise go unnoticed.
     std::panic::set_hook(Box::new(|panic| {
@@ -214,7 +220,7 @@ fn worker() {
     let gateway: &'static Gateway = Box::leak(Box::new(gateway));
 
     let runtime = runtime();
-    for (tenant, callers) in [(Tenant::Flooding, 200), (Tenant::Growing, 8)] {
+    for (tenant, callers) in [(Tenant::Flooding, 200), (Tenant::Growing, SLOTS)] {
         for _ in 0..callers {
             runtime.spawn(async move {
                 loop {
@@ -234,18 +240,18 @@ fn worker() {
         is_raised.store(true, Ordering::SeqCst);
         gateway.quotas.reload(Gateway::common_plan());
     }
-    std::process::exit(0);
+    std::process::exit(0)
 }
 
 fn runtime() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap()
 }
 
+/// Runs this file's one test again, which finds its orders and becomes a gateway.
 fn start_worker(process: usize, relay: SocketAddr, upstream: SocketAddr) -> Process {
     let mut command = Command::new(env::current_exe().unwrap());
-    command.args(["--ignored", "--nocapture", "--exact", "worker"]);
-    command
-        .env("PENSTOCK_GATEWAY_ORDERS", format!("{process} redis://{relay}/ http://{upstream}/"));
+    command.args(["--ignored", "--nocapture"]);
+    command.env(ORDERS, format!("{process} redis://{relay}/ http://{upstream}/"));
     Process(command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap())
 }
 
@@ -431,6 +437,9 @@ fn print_figures(upstream: &Upstream, timeline: &Timeline) {
 #[test]
 #[ignore = "needs redis-server"]
 fn no_tenant_exceeds_its_quota_or_starves_through_a_raise_a_restart_and_a_kill() {
+    if let Ok(orders) = env::var(ORDERS) {
+        work(&orders);
+    }
     let mut redis = Redis::start();
     let upstream = Arc::new(Mutex::new(Upstream::default()));
     let runtime = runtime();
