@@ -12,6 +12,6 @@ macro_rules! pages {
 mod readme {}
 
 pages!(
-    adapters, algorithms, clients, comparison, design, keys, operating, servers, stores, testing,
-    upstream
+    adapters, algorithms, clients, comparison, design, gateway, keys, operating, servers, stores,
+    testing, upstream
 );
