@@ -73,7 +73,7 @@ pub(crate) trait Tokens: Copy {
     }
 
     /// As a cost of the largest tuple. The members that it does not have are zero.
-    #[cfg(feature = "_store")]
+    #[cfg(any(feature = "_store", feature = "reqwest", feature = "ureq"))]
     fn widen(self) -> [u64; MAX_MEMBERS] {
         std::array::from_fn(|index| if index < Self::MEMBERS { self.member(index) } else { 0 })
     }
