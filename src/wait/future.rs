@@ -31,6 +31,7 @@ pub struct Acquire<H: Handle> {
     /// Boxed, so that a future that never waits stays small.
     place: Option<Box<Place>>,
     renews: bool,
+    is_counted: bool,
 }
 
 struct Place {
@@ -47,7 +48,7 @@ impl<H: Handle> IntoFuture for Request<H> {
     #[inline]
     fn into_future(mut self) -> Acquire<H> {
         self.ask.is_task = true;
-        Acquire { request: self, place: None, renews: false }
+        Acquire { request: self, place: None, renews: false, is_counted: true }
     }
 }
 
@@ -75,6 +76,13 @@ impl<H: Handle> Acquire<H> {
         self
     }
 
+    /// For a layer that may ask a store again, and counts a request's refusal itself.
+    #[cfg(all(feature = "http", feature = "tower"))]
+    pub(crate) async fn uncounted(mut self) -> Outcome<H::Cost> {
+        self.is_counted = false;
+        std::future::poll_fn(|cx| self.poll_in_line(cx)).await
+    }
+
     fn poll_in_line(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<H::Cost>> {
         let handle = self.request.handle;
         let notifier =
@@ -97,7 +105,11 @@ impl<H: Handle> Acquire<H> {
                 Step::Sleep { ticket, alarm } => (ticket, alarm),
                 Step::Done(outcome) => {
                     self.place = None;
-                    return Poll::Ready(handle::counted(handle, outcome));
+                    return Poll::Ready(if self.is_counted {
+                        handle::counted(handle, outcome)
+                    } else {
+                        outcome
+                    });
                 }
             };
             let has_slept = self.place.is_some();

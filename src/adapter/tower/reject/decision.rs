@@ -21,8 +21,6 @@ pub(super) struct Decision<C> {
     /// There is one from the first poll on, so that nobody waits for a future that has not begun.
     place: Option<Place>,
     refusal: Option<AcquireError>,
-    /// Whether `stats().refused` has this request already.
-    is_counted: bool,
     /// It is set at the first wait.
     deadline: Option<Deadline>,
 }
@@ -47,7 +45,7 @@ impl Deadline {
 impl<C: Cost> Decision<C> {
     pub(super) fn new(cost: C) -> Self {
         let step = Step::Take(Turn::Ask);
-        Self { cost, step, place: None, refusal: None, is_counted: false, deadline: None }
+        Self { cost, step, place: None, refusal: None, deadline: None }
     }
 
     /// The request's place in line, which a grant keeps until the layers further in have had it.
@@ -78,11 +76,7 @@ impl<C: Cost> Decision<C> {
                     };
                     outcome
                 }
-                Step::Hear(asking) => {
-                    let outcome = ready!(asking.as_mut().poll(cx));
-                    self.is_counted = true;
-                    outcome
-                }
+                Step::Hear(asking) => ready!(asking.as_mut().poll(cx)),
                 Step::Take(Turn::Wait) => {
                     let deadline = self.deadline.get_or_insert_with(|| {
                         let clock = target.clock();
@@ -94,9 +88,7 @@ impl<C: Cost> Decision<C> {
                 }
                 Step::Take(Turn::GiveUp) => {
                     let refusal = self.refusal.expect("only a refused request gives up");
-                    if !self.is_counted {
-                        target.count(refusal);
-                    }
+                    target.count(refusal);
                     return Poll::Ready(Err(refusal));
                 }
             };

@@ -83,7 +83,9 @@ impl<K: Clone + Hash + Eq + Send + Sync + 'static, A: Algorithm> Target<K, A> {
     /// A refusal that this gives is counted already.
     pub(super) fn ask_store(&self, cost: A::Cost) -> Asking<A::Cost> {
         let target = Self { policy: Arc::clone(&self.policy), key: self.key.clone() };
-        let asking = async move { with_handle!(target, it => Request::try_only(it, cost).await) };
+        let asking = async move {
+            with_handle!(target, it => Request::try_only(it, cost).into_future().uncounted().await)
+        };
         #[cfg(test)]
         let asking = super::tests::over_a_network(asking);
         Box::pin(asking)
