@@ -54,31 +54,52 @@ pub(crate) struct Grant<C> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Serial<C> {
     pub(crate) tokens: C,
+    /// The calls in the high half, and the life in the low one. As two fields they would be written
+    /// apart and copied together, which stalls the processor for half as long as a grant takes.
+    order: u64,
+}
+
+impl<C> Serial<C> {
     /// It wraps, so only differences count.
-    pub(crate) calls: u32,
+    #[inline(always)]
+    pub(crate) fn calls(&self) -> u32 {
+        (self.order >> 32) as u32
+    }
+
     /// A limit begins another life when it is reset, and a key when it is dropped and comes back.
     /// Counting then starts again.
-    pub(crate) life: u32,
+    #[inline(always)]
+    pub(crate) fn life(&self) -> u32 {
+        self.order as u32
+    }
 }
 
 impl<C: Tokens> Serial<C> {
+    #[inline(always)]
+    pub(crate) fn new(tokens: C, calls: u32, life: u32) -> Self {
+        Self { tokens, order: u64::from(calls) << 32 | u64::from(life) }
+    }
+
     pub(crate) fn start_of(life: u32) -> Self {
-        Self { tokens: C::zero(), calls: 0, life }
+        Self::new(C::zero(), 0, life)
     }
 
     /// The serial after `calls` more grants of `tokens` in all.
     #[inline(always)]
     pub(crate) fn plus(self, tokens: C, calls: u32) -> Self {
-        Self { tokens: self.tokens.plus(tokens), calls: self.calls.wrapping_add(calls), ..self }
+        Self {
+            tokens: self.tokens.plus(tokens),
+            order: self.order.wrapping_add(u64::from(calls) << 32),
+        }
     }
 
     pub(crate) fn is_after(&self, other: &Self) -> bool {
-        self.calls.wrapping_sub(other.calls).cast_signed() > 0
+        self.calls().wrapping_sub(other.calls()).cast_signed() > 0
     }
 
     #[inline(always)]
     pub(crate) fn map<D>(self, convert: impl Fn(C) -> D) -> Serial<D> {
-        Serial { tokens: convert(self.tokens), calls: self.calls, life: self.life }
+        Serial { tokens: convert(self.tokens), order: self.order }
     }
 }
 

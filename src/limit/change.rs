@@ -88,14 +88,14 @@ impl<R: Rule> Limit<R> {
                 }
             }
             Change::Reset => {
-                *self = Self::new(*self.configured(), self.granted.life.wrapping_add(1))
+                *self = Self::new(*self.configured(), self.granted.life().wrapping_add(1))
             }
         }
     }
 
     fn settle(&mut self, grant: &Grant<R::Cost>, actual: R::Cost, now: Instant) {
         let debt = actual.minus(grant.cost);
-        let is_ours = grant.serial.life == self.granted.life;
+        let is_ours = grant.serial.life() == self.granted.life();
         let refund = if is_ours { grant.cost.minus(actual) } else { Tokens::zero() };
         let rule = self.rule;
         if let Some(pace) = self.pace_mut(now) {
@@ -137,9 +137,9 @@ impl<R: Rule> Limit<R> {
     fn follow_count(&mut self, said: Remaining, after: Option<Serial<R::Cost>>, now: Instant) {
         let granted = self.granted;
         let serial = match after {
-            Some(serial) if serial.life == granted.life => serial,
+            Some(serial) if serial.life() == granted.life() => serial,
             // Every grant of this life came after that permit.
-            Some(_) => Serial::start_of(granted.life),
+            Some(_) => Serial::start_of(granted.life()),
             None => granted,
         };
         let counts = &mut self.restrictions.get_or_insert_default().counts;
@@ -149,7 +149,7 @@ impl<R: Rule> Limit<R> {
                 let before = *count;
                 count.update(said, serial, granted, now);
                 // The order of permits from earlier lives is not known, so each may be the older.
-                let is_from_earlier_life = after.is_some_and(|it| it.life != granted.life);
+                let is_from_earlier_life = after.is_some_and(|it| it.life() != granted.life());
                 if is_from_earlier_life && count.left_at(now) >= before.left_at(now) {
                     *count = before;
                 }

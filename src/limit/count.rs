@@ -41,7 +41,10 @@ impl<C: Tokens> Count<C> {
         let left = 0_i64.saturating_add_unsigned(count);
         let mut count = Self { name, unit, heard, left, since: now, until: now + reset, speed };
         if granted.is_after(&heard) {
-            count.take(granted.tokens.minus(heard.tokens), granted.calls.wrapping_sub(heard.calls));
+            count.take(
+                granted.tokens.minus(heard.tokens),
+                granted.calls().wrapping_sub(heard.calls()),
+            );
         }
         count
     }

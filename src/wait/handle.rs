@@ -76,15 +76,38 @@ impl<C> Verdict<C> {
     }
 }
 
+/// The outcome, if it is quick to find. A wait is a refusal only if `refuses` says so.
 #[inline(always)]
-pub(crate) fn try_quickly<H: Handle>(handle: H, cost: H::Cost) -> Option<Outcome<H::Cost>> {
+fn outcome_of<H: Handle>(
+    handle: H,
+    cost: H::Cost,
+    refuses: impl FnOnce() -> bool,
+) -> Option<Outcome<H::Cost>> {
     match handle.try_quickly(cost) {
         Verdict::Granted { time, serial } => {
             Some(Ok(handle.issuer().permit(Grant { cost, time, serial })))
         }
-        Verdict::Wait(wait) => Some(Err(AcquireError::Unavailable { retry_after: wait.into() })),
-        Verdict::Undecided => None,
+        Verdict::Wait(wait) if refuses() => {
+            Some(Err(AcquireError::Unavailable { retry_after: wait.into() }))
+        }
+        Verdict::Wait(_) | Verdict::Undecided => None,
     }
+}
+
+/// For adapters, whose caller may never see the refusal.
+#[inline(always)]
+pub(crate) fn try_quickly<H: Handle>(handle: H, cost: H::Cost) -> Option<Outcome<H::Cost>> {
+    outcome_of(handle, cost, || true)
+}
+
+/// For a caller that is refused and counted if it `is_try`, and otherwise goes on to wait.
+#[inline(always)]
+pub(crate) fn decide_quickly<H: Handle>(
+    handle: H,
+    cost: H::Cost,
+    is_try: bool,
+) -> Option<Outcome<H::Cost>> {
+    outcome_of(handle, cost, || is_try.then(|| handle.refusals().add_one()).is_some())
 }
 
 /// Decides where [`try_quickly`] cannot. It gives `None` if only a store can tell.

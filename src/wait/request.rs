@@ -119,8 +119,7 @@ impl<H: Handle> Request<H> {
     /// The outcome, if it is quick to find and final.
     #[inline(always)]
     pub(super) fn decide_at_once(&self) -> Option<Outcome<H::Cost>> {
-        let outcome = handle::try_quickly(self.handle, self.ask.cost)?;
-        (outcome.is_ok() || self.is_try).then(|| handle::counted(self.handle, outcome))
+        handle::decide_quickly(self.handle, self.ask.cost, self.is_try)
     }
 
     /// Asks for a place in line, having `waited` so much of the timeout already.
@@ -147,8 +146,8 @@ pub(crate) fn try_acquire<H: Handle>(handle: H, cost: H::Cost) -> Outcome<H::Cos
         Some(outcome) => handle::counted(handle, outcome),
         None => Request::try_only(handle, cost).wait_in_line(),
     };
-    match handle::try_quickly(handle, cost) {
-        Some(outcome) => handle::counted(handle, outcome),
+    match handle::decide_quickly(handle, cost, true) {
+        Some(outcome) => outcome,
         None => aside(try_slowly),
     }
 }

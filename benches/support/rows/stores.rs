@@ -1,6 +1,8 @@
 //! Limits in a store. Redis stands beside the usual way, which is a script call per decision and a
 //! connection per thread, and beside trypema. SQLite stands beside a bare transaction on one row.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use parking_lot::Mutex;
 use penstock::algorithm::{Algorithm, FixedWindow, SlidingCounter, SlidingLog};
 use penstock::{Keyed, Throttle, redis::Store, sqlite};
@@ -81,11 +83,16 @@ fn tasks(name: &str, tasks: usize, limit: Limit) -> Row {
 
 /// Each thread has a store and a connection of its own, as a process has.
 fn many_stores() -> Row {
-    let row = Row::new("stores", "Redis, a busy name, a store each", 16).with_workers(
+    const STORES: usize = 16;
+    let start = || {
+        let server = Redis::start();
+        ([(); STORES].map(|()| throttle(AMPLE.bucket(), &server)), AtomicUsize::new(0), server)
+    };
+    let row = Row::new("stores", "Redis, a busy name, a store each", STORES).with_workers(
         "penstock",
-        Redis::start,
-        |server| throttle(AMPLE.bucket(), server),
-        |_, bucket, _| ok(bucket.try_acquire(1)),
+        start,
+        |(_, threads, _)| threads.fetch_add(1, Relaxed) % STORES,
+        |(buckets, ..), own, _| ok(buckets[*own].try_acquire(1)),
     );
     beside_usual(row, AMPLE, 1)
 }

@@ -64,5 +64,5 @@ impl<C: Cost> Drop for Flight<'_, C> {
 }
 
 fn limit_id<C>(permit: &Permit<C>) -> LimitId {
-    (permit.issuer.0, permit.grant.serial.life)
+    (permit.issuer.0, permit.grant.serial.life())
 }

@@ -304,7 +304,7 @@ impl<R: Rule> Script<R> {
             .iter()
             .filter_map(|(&id, (_, outcome))| Some((id, outcome.as_ref().ok()?.grant)));
         let mut grants: Vec<_> = granted.collect();
-        grants.sort_by_key(|(_, grant)| grant.serial.calls);
+        grants.sort_by_key(|(_, grant)| grant.serial.calls());
         grants.into_iter().map(|(id, grant)| (id, grant.time.0, grant.cost.member(0))).collect()
     }
 

@@ -47,12 +47,14 @@ structs! {
     RefundCap { void_up_to, capped_up_to, room }
     Remaining { name, unit, count, reset, speed, is_window }
     Grant<Wide> { cost, time, serial }
-    Serial<Wide> { tokens, calls, life }
     Demand<Wide> { cost, calls, weight }
     Shares { 0 }
 }
 
 stored_as! {
+    Serial<Wide> as (Wide, (u32, u32)):
+        |it| (it.tokens, (it.calls(), it.life())),
+        |(tokens, (calls, life))| Some(Serial::new(tokens, calls, life));
     Priority as usize:
         |&it| it as usize,
         |number| Priority::HIGHEST_FIRST.into_iter().find(|&it| it as usize == number);

@@ -135,7 +135,7 @@ impl Record {
             // Each of those had the ones before it restored, so they do not add up.
             let shared = earlier.fold(Wide::zero(), Tokens::greatest);
             known.used.minus(self.note_restored(known.born, known.used).greatest(shared))
-        } else if known.granted.life == granted.life {
+        } else if known.granted.life() == granted.life() {
             known.granted.tokens.minus(granted.tokens).least(known.used)
         } else {
             Wide::zero()

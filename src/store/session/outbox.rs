@@ -79,7 +79,7 @@ fn absorb(new: &mut Change<Wide>, old: Change<Wide>, is_sent: bool) -> bool {
         }
         // Parts of one turn, which both owe or both get back.
         (Change::Settle { grant: old, actual: spent }, Change::Settle { grant, actual }) => {
-            let turn = |it: &Grant<Wide>| (it.time, it.serial.calls, it.serial.life);
+            let turn = |it: &Grant<Wide>| (it.time, it.serial.calls(), it.serial.life());
             let owes = |cost: Wide, actual: Wide| [0, 1, 2, 3].map(|at| actual[at] > cost[at]);
             let is_alike =
                 turn(&old) == turn(grant) && owes(old.cost, spent) == owes(grant.cost, *actual);

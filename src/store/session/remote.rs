@@ -250,7 +250,7 @@ impl<C: Cost> Supply for Remote<C> {
     }
 
     fn time_of(&self, grant: &Grant<C>) -> Instant {
-        if grant.serial.life >= FREE_LIFE { grant.time } else { self.view.to_local(grant.time) }
+        if grant.serial.life() >= FREE_LIFE { grant.time } else { self.view.to_local(grant.time) }
     }
 
     fn grant_life(&self) -> Span {
@@ -274,8 +274,8 @@ impl<C: Cost> Supply for Remote<C> {
         }
         match &mut change {
             _ if self.source == Source::Nobody => return,
-            Change::Settle { grant, .. } if grant.serial.life == FALLBACK_LIFE => return,
-            Change::Count { after, .. } => _ = after.take_if(|it| it.life == FALLBACK_LIFE),
+            Change::Settle { grant, .. } if grant.serial.life() == FALLBACK_LIFE => return,
+            Change::Count { after, .. } => _ = after.take_if(|it| it.life() == FALLBACK_LIFE),
             _ => {}
         }
         self.post(change, now);

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use crate::cost::Tokens;
 use crate::limit::Change;
-use crate::permit::{Grant, Serial};
+use crate::permit::Grant;
 use crate::store::protocol::Wide;
 use crate::time::Instant;
 
@@ -80,7 +80,7 @@ impl Turns {
         let Turn { grant, left, .. } = last.expect("the turns cover the cost");
         while self.turns.pop_front_if(|turn| turn.left.is_zero()).is_some() {}
         self.total = self.total.minus(cost);
-        let serial = Serial { tokens: grant.serial.tokens.minus(left), ..grant.serial };
+        let serial = grant.serial.map(|tokens| tokens.minus(left));
         Grant { cost, time: grant.time, serial }
     }
 

@@ -81,11 +81,11 @@ impl TokenCaches {
             }
             let lent_at = Instant(cache.lent_at.load(Ordering::Relaxed));
             let taken = word + ONE_TAKE - cost;
-            let serial = Serial {
-                tokens: cache.last_token.load(Ordering::Relaxed).wrapping_sub(left - cost),
-                calls: cache.calls.load(Ordering::Relaxed).wrapping_add((taken >> 32) as u32),
-                life: cache.life.load(Ordering::Relaxed),
-            };
+            let serial = Serial::new(
+                cache.last_token.load(Ordering::Relaxed).wrapping_sub(left - cost),
+                cache.calls.load(Ordering::Relaxed).wrapping_add((taken >> 32) as u32),
+                cache.life.load(Ordering::Relaxed),
+            );
             // Relaxed: takes and `empty` all modify this one word, so each token goes to only one
             // of them. If the same count was lent anew meanwhile, we take from that loan, which was
             // good at some instant of this call.
@@ -115,8 +115,8 @@ impl TokenCache {
         self.stamp.store(stamp, Ordering::Relaxed);
         self.lent_at.store(now.0, Ordering::Relaxed);
         self.last_token.store(serial.tokens.saturating_add(tokens), Ordering::Relaxed);
-        self.calls.store(serial.calls, Ordering::Relaxed);
-        self.life.store(serial.life, Ordering::Relaxed);
+        self.calls.store(serial.calls(), Ordering::Relaxed);
+        self.life.store(serial.life(), Ordering::Relaxed);
         // Release: publishes the stores above.
         self.word.store(tokens, Ordering::Release);
     }
