@@ -34,6 +34,8 @@ pub(crate) struct Remote<C> {
     pub(super) id: u64,
     /// Which node of a cluster holds the limit.
     pub(super) node: usize,
+    /// Whether it was woken soon after it had gone to rest.
+    pub(super) is_regular: bool,
     pub(super) source: Source,
     pub(super) view: View,
     pub(super) turns: Turns,
@@ -61,6 +63,7 @@ impl<C: Cost> Remote<C> {
             tie: Arc::clone(tie),
             id: tie.id ^ u64::from(issuer.0),
             node: 0,
+            is_regular: false,
             source: if is_storable { Source::Store } else { Source::Nobody },
             view,
             turns: Turns::default(),

@@ -19,6 +19,9 @@ use crate::{Cost, StoreErrorKind};
 /// journal's fold, and staying awake a few kilobytes.
 const AWAKE: Span = Span::millis(250);
 
+/// One that is needed again within this stays awake for as long. Strangers' keys do not come back.
+const AWAKE_IF_REGULAR: Span = Span::secs(2);
+
 /// At `max_keys`, a key may go once it has rested this long. The store still holds its use, but this
 /// process could no longer restore that.
 const LONG_REST: Span = Span::secs(60);
@@ -58,7 +61,8 @@ impl<C: Cost> Session<C> {
     #[inline]
     pub(crate) fn next_rest(&self) -> Instant {
         let remote = &self.limit;
-        let awake_until = remote.trips.ended.map_or(self.now, |ended| ended + AWAKE);
+        let awake = if remote.is_regular { AWAKE_IF_REGULAR } else { AWAKE };
+        let awake_until = remote.trips.ended.map_or(self.now, |ended| ended + awake);
         let is_busy = || {
             self.line.is_some()
                 || remote.trips.under_way.is_some()
@@ -123,6 +127,8 @@ impl Resting {
         session.restraints = self.restraints;
         session.is_closed = self.is_closed;
         let remote = &mut session.limit;
+        let now = tie.dispatcher.clock.now();
+        remote.is_regular = packed.received.is_some_and(|last| now - last < AWAKE_IF_REGULAR);
         remote.fallback = packed.fallback.map(Box::new);
         remote.trips.has_written = packed.has_written;
         remote.trips.lost_from = packed.lost_from;
