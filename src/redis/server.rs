@@ -1,8 +1,8 @@
 //! Round trips to a server or a cluster, on a runtime that the sending thread drives.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ::redis::{Cmd, ConnectionInfo, RedisError, RedisResult};
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -28,9 +28,15 @@ const CALLS_PER_PIPELINE: usize = 32;
 /// node or a long way holds up no other limit.
 const SENDER_WAITS: Duration = Duration::from_millis(2);
 
+/// While answers come within this, as on one machine, the sender polls for them. Being put to sleep
+/// and woken takes a good part of that time. Any longer, and polling would waste a processor.
+const NEAR: Duration = Duration::from_micros(200);
+
 pub(super) struct Server {
     /// It is there until this is dropped.
     runtime: Option<Runtime>,
+    /// Whether the last batch was answered within [`NEAR`].
+    is_near: AtomicBool,
     shared: Arc<Shared>,
 }
 
@@ -55,7 +61,7 @@ impl Server {
         shared.iter().for_each(Shared::warm_up);
         drop(context);
         match shared {
-            Ok(shared) => Ok(Self { runtime: Some(runtime), shared }),
+            Ok(shared) => Ok(Self { runtime: Some(runtime), is_near: false.into(), shared }),
             Err(error) => {
                 runtime.shutdown_background();
                 Err(error)
@@ -93,11 +99,19 @@ impl Server {
 impl Backend for Server {
     fn exchange(&self, mut calls: Vec<Call>) {
         let shared = &self.shared;
+        let has_calls = !calls.is_empty();
         let size = if shared.target.is_cluster { 1 } else { CALLS_PER_PIPELINE };
         self.runtime().block_on(async {
             while !calls.is_empty() {
                 let batch = calls.split_off(calls.len().saturating_sub(size));
                 shared.spawn(Arc::clone(shared).round_trip(batch));
+            }
+            let start = Instant::now();
+            let polls = self.is_near.load(Ordering::Relaxed);
+            while polls && self.has_calls_under_way() && start.elapsed() < NEAR {
+                // It gives way first, since the server may need this very processor.
+                tokio::task::yield_now().await;
+                self.has_calls_under_way().then(std::thread::yield_now);
             }
             let all_done = async {
                 while self.has_calls_under_way() {
@@ -105,6 +119,7 @@ impl Backend for Server {
                 }
             };
             _ = tokio::time::timeout(SENDER_WAITS, all_done).await;
+            self.is_near.store(has_calls && start.elapsed() < NEAR, Ordering::Relaxed);
         });
     }
 

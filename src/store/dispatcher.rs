@@ -18,11 +18,15 @@ use super::listing::{Page, Pages};
 use super::protocol::journal::{Answer, Errand};
 use crate::notifier::Notifier;
 use crate::sync::{Mutex, MutexGuard};
-use crate::time::Instant;
+use crate::time::{Instant, Span};
 use crate::{Clock, StoreErrorKind};
 
 /// A round trip often ends sooner than a thread can be put to sleep and woken.
 const YIELDS_BEFORE_SLEEPING: u32 = 16;
+
+/// After a batch, the store's thread looks out for the next one for this long before it sleeps.
+/// A task that was just answered often asks again, and waking the thread would take as long.
+const LINGER: Span = Span::micros(60);
 
 /// So many nodes are told apart. In a larger cluster, some share their health.
 pub(super) const NODES: usize = 32;
@@ -237,8 +241,15 @@ impl Dispatcher {
     fn run(&self) {
         self.thread.get_or_init(thread::current);
         let mut state = self.state.lock();
+        let mut lingers_until = Instant::ORIGIN;
         while !state.is_stopped {
-            if !self.work(&mut state) {
+            let has_requests = !state.ready.is_empty();
+            if self.work(&mut state) {
+                lingers_until =
+                    if has_requests { self.clock.now() + LINGER } else { lingers_until };
+            } else if self.clock.now() < lingers_until {
+                MutexGuard::unlocked(&mut state, thread::yield_now);
+            } else {
                 let alarm = state.next_timer();
                 state.alarm = Some(alarm);
                 let timeout = self.clock.span_until(alarm);
