@@ -11,7 +11,7 @@ use crate::store::{Client, KeyPart, Link};
 use crate::sync::{AtomicU32, Mutex, Ordering};
 use crate::tally::Tally;
 use crate::wait::handle::{Access, Handle, Verdict};
-use crate::{AcquireError, Clock, Stats};
+use crate::{AcquireError, Clock, Cost, Stats};
 
 /// A token bucket that threads share in an `Arc`. See [`Throttle`] for its methods.
 ///
@@ -56,7 +56,12 @@ pub struct Throttle<A: Algorithm> {
     interruptions: AtomicU32,
     refusals: Tally,
     /// With a store, this takes the scheduler's place.
-    stored: Option<Box<(Link<A::Cost>, Client<A::Cost>)>>,
+    stored: Option<Box<Stored<A::Cost>>>,
+}
+
+struct Stored<C: Cost> {
+    link: Link<C>,
+    client: Client<C>,
 }
 
 /// All that the lock guards.
@@ -93,7 +98,7 @@ impl<A: Algorithm> Access<A::Cost> for &Throttle<A> {
         action: impl FnOnce(&mut dyn Schedule<A::Cost>) -> T,
     ) -> Result<T, AcquireError> {
         Ok(match &self.stored {
-            Some(stored) => stored.1.with(action),
+            Some(stored) => stored.client.with(action),
             None => self.with_scheduler(|scheduler| action(scheduler)),
         })
     }
@@ -109,11 +114,11 @@ impl<A: Algorithm> Access<A::Cost> for &Throttle<A> {
     }
 
     fn link(&self) -> Option<&Link<A::Cost>> {
-        self.stored.as_ref().map(|stored| &stored.0)
+        self.stored.as_ref().map(|stored| &stored.link)
     }
 
     fn client(self) -> Option<Client<A::Cost>> {
-        self.stored.as_ref().map(|stored| stored.1.clone())
+        self.stored.as_ref().map(|stored| stored.client.clone())
     }
 }
 
@@ -136,13 +141,13 @@ impl<A: Algorithm> Throttle<A> {
             issuer,
             interruptions: AtomicU32::new(0),
             refusals: Tally::new(),
-            stored: link.zip(client).map(Box::new),
+            stored: link.zip(client).map(|(link, client)| Stored { link, client }.into()),
         }
     }
 
     pub(crate) fn reload(&self, rule: A::Rule) {
         match &self.stored {
-            Some(stored) => stored.1.reload(&rule, true),
+            Some(stored) => stored.client.reload(&rule, true),
             None => self.with_scheduler(|scheduler| scheduler.reload(rule)),
         }
     }
@@ -184,7 +189,7 @@ impl<A: Algorithm> Throttle<A> {
 
     pub(super) fn read_stats(&self) -> Stats<A::Cost> {
         let stats = match &self.stored {
-            Some(stored) => stored.0.stats(),
+            Some(stored) => stored.link.stats(),
             None => self.with_scheduler(|scheduler| scheduler.stats),
         };
         Stats { refused: self.refusals.total(), ..stats }

@@ -68,8 +68,8 @@ impl Record {
         let has_overrides = !self.overrides.is_empty();
         let at = self.receipts.iter().position(|receipt| receipt.client == request.client);
         let last = at.map(|at| self.receipts.remove(at));
-        let mut reply = Reply::default();
-        reply.has_changed = request.known.as_ref().is_some_and(|known| self.restore(known));
+        let has_changed = request.known.as_ref().is_some_and(|known| self.restore(known));
+        let mut reply = Reply { has_changed, ..Reply::default() };
 
         let is_lost = |last: &&Receipt| request.lost_from.is_some_and(|lost| last.number >= lost);
         for &(_, grant) in last.iter().filter(is_lost).flat_map(|last| &last.turns) {
