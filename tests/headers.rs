@@ -110,6 +110,20 @@ fn count_without_a_reset_holds_for_its_window_or_else_a_second() {
 }
 
 #[test]
+fn two_counts_with_one_name_both_hold() {
+    for headers in [
+        "x-ratelimit-remaining: 2|x-ratelimit-reset: 600|ratelimit-remaining: 1|ratelimit-reset: 1",
+        "ratelimit: default;r=1;t=1|x-ratelimit-remaining: 2|x-ratelimit-reset: 600",
+    ] {
+        let (bucket, clock) = full(1_000, "1000/s");
+        bucket.report(bucket.try_acquire(1).unwrap(), answer(200, headers));
+        assert_eq!(bucket.available(), 1, "{headers}");
+        clock.advance(support::secs(2));
+        assert_eq!(bucket.available(), 2, "{headers}");
+    }
+}
+
+#[test]
 fn each_ietf_draft_is_read() {
     assert_effects(&[
         (200, r#"ratelimit: "day";r=900;t=999, "burst";r=5;t=30"#, (5, 30_000)),

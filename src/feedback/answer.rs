@@ -109,14 +109,19 @@ impl<C: Cost> Feedback<C> {
             || self.cost.is_some_and(|actual| actual != cost)
     }
 
-    /// Of two counts with one name it keeps the tighter, and of too many it drops the loosest.
+    /// Of two counts with one name the tighter keeps it, and the other stays if it lasts longer. Of
+    /// too many it drops the loosest.
     pub(super) fn add(&mut self, quota: Quota) {
         let looseness = |it: &Quota| (it.remaining, Reverse(it.reset));
         let is_ours = |slot: &Option<Quota>| slot.is_none_or(|it| it.name == quota.name);
         let loosest = || (0..MAX_COUNTS).max_by_key(|&at| self.quotas[at].as_ref().map(looseness));
         let at = self.quotas.iter().position(is_ours).or_else(loosest).expect("there are slots");
-        if self.quotas[at].is_none_or(|old| looseness(&quota) < looseness(&old)) {
-            self.quotas[at] = Some(quota);
+        let old = self.quotas[at].unwrap_or(quota);
+        let (tighter, looser) =
+            if looseness(&quota) < looseness(&old) { (quota, old) } else { (old, quota) };
+        self.quotas[at] = Some(tighter);
+        if looser.name == tighter.name && looser.reset > tighter.reset {
+            self.add(Quota { name: looser.name.second(), ..looser });
         }
     }
 

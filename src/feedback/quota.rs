@@ -11,14 +11,21 @@ use crate::time::Span;
 pub(crate) struct Name(pub(crate) NonZero<u32>);
 
 impl Name {
+    const PRIME: u32 = 0x0100_0193;
+
     /// Names are stored, so this is FNV-1a, which no release changes.
     pub(crate) fn of(text: &str) -> Self {
         let mix = |hash: u32, byte: u8| {
-            (hash ^ u32::from(byte.to_ascii_lowercase())).wrapping_mul(0x0100_0193)
+            (hash ^ u32::from(byte.to_ascii_lowercase())).wrapping_mul(Self::PRIME)
         };
         Self(
             NonZero::new(text.trim().bytes().fold(0x811c_9dc5, mix)).unwrap_or(NonZero::<u32>::MAX),
         )
+    }
+
+    /// The name of another count that one answer calls the same.
+    pub(super) fn second(self) -> Self {
+        Self(NonZero::new(self.0.get().wrapping_mul(Self::PRIME)).expect("the prime is odd"))
     }
 
     /// The name of a count that `Feedback::remaining` gave for one member.
