@@ -59,6 +59,11 @@ fn count_holds_until_the_reset_of_the_same_name() {
         (200, "ratelimit-remaining: 9|ratelimit-remaining: 3|ratelimit-reset: 5", (3, 5_000)),
         (
             200,
+            "ratelimit-remaining: 900|ratelimit-reset: 3000|ratelimit-remaining: 0|ratelimit-reset: 1",
+            (0, 1_000),
+        ),
+        (
+            200,
             "x-ratelimit-remaining: 2|x-ratelimit-reset: 1700000099.5|x-ratelimit-reset-after: 1.25",
             (2, 1_250),
         ),

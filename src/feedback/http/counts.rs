@@ -39,7 +39,7 @@ pub(super) fn read(headers: Headers) -> Vec<Stated> {
         match name.as_str() {
             "ratelimit" => counts.extend(values.flat_map(ietf)),
             "x-shopify-shop-api-call-limit" => counts.extend(values.filter_map(shopify)),
-            name => counts.extend(Family::led_by(name, headers).and_then(|it| it.read())),
+            name => counts.extend(Family::led_by(name, headers).iter().flat_map(Family::read)),
         }
     }
     counts
@@ -77,13 +77,24 @@ impl<'a> Family<'a> {
         self.headers.first(self.header(word))
     }
 
-    fn read(&self) -> Option<Stated> {
+    /// A gateway may add its own count under the same headers. Each then has its own reset, or else
+    /// the lowest is taken.
+    fn read(&self) -> Vec<Stated> {
+        let all = |word| self.headers.all(self.header(word));
+        let reset_word = if self.get("reset-after").is_some() { "reset-after" } else { "reset" };
+        if all("remaining").count() == all(reset_word).count() {
+            let pairs = all("remaining").map(leading_count).zip(all(reset_word));
+            return pairs.filter_map(|(left, reset)| self.stated(left, Some(reset))).collect();
+        }
+        let lowest = all("remaining").filter_map(leading_count).min();
+        self.stated(lowest, self.get(reset_word)).into_iter().collect()
+    }
+
+    fn stated(&self, remaining: Option<u64>, reset: Option<&str>) -> Option<Stated> {
         let counted = [self.before, self.after].concat();
         let name = counted.strip_prefix('-').or_else(|| self.get("resource"));
         let name = name.or_else(|| self.get("bucket")).unwrap_or(UNNAMED);
-        // A gateway may add its own count under the same header.
-        let remaining = self.headers.all(self.header("remaining")).filter_map(leading_count).min();
-        let Some(reset) = self.get("reset-after").or_else(|| self.get("reset")) else {
+        let Some(reset) = reset else {
             let window = self.window();
             let refill = if window.is_some() { Refill::WithinWindow } else { Refill::AtReset };
             return Some(Stated { refill, ..Stated::new(name, remaining, window)? });
