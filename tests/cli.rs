@@ -591,6 +591,8 @@ mod input {
             "secret@127.0.0.1",
             "reddis://:secret@127.0.0.1:PORT",
             "redis:/:secret@127.0.0.1:PORT",
+            "redis//:secret@127.0.0.1:PORT",
+            "//user:secret@127.0.0.1:PORT/0",
             "\"redis://:secret@127.0.0.1:PORT\"",
             "redis://:secret@127.0.0.1:PORT",
             "redis://:secret@127.0.0.1:PORT/secret",

@@ -111,7 +111,11 @@ fn connect(urls: &[&str], prefix: Option<&OsStr>) -> Result<redis::Store, StoreE
 fn address(typed: &OsStr) -> Result<Address<'_>, &'static str> {
     let lossy = typed.to_string_lossy();
     let first_part = lossy.split('/').next().unwrap_or_default();
-    let is_path = Path::new(typed).is_absolute() || !first_part.contains([':', '@']);
+    let has_login = lossy.split_once(':').is_some_and(|(_, rest)| rest.contains('@'));
+    let is_path = match Path::new(typed).is_absolute() {
+        true => !(has_login && lossy.starts_with("//")),
+        false => first_part == "." || !(has_login || first_part.contains([':', '@'])),
+    };
     let text = typed.to_str().map(str::trim);
     match text {
         Some("") => return Err("no store: give --store a file or a URL, or set PENSTOCK_STORE"),
