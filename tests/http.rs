@@ -90,6 +90,18 @@ fn answering(status: u16, headers: &[(&'static str, &str)]) -> Upstream {
 }
 
 #[test]
+fn pause_and_emptying_together_stay_within_max_pause() {
+    for (value, wait) in [("5", 64), ("3590", 3_599), ("86400", 3_600)] {
+        let server = answering(429, &[("Retry-After", value)]);
+        for client in CLIENTS {
+            let (bucket, _) = full(60, "1/s");
+            through!(client, RateLimit::new(Arc::clone(&bucket)))(&server.url).unwrap();
+            assert_eq!(bucket.time_until(59), Ok(secs(wait)), "{value}");
+        }
+    }
+}
+
+#[test]
 fn each_form_of_retry_after_pauses_and_empties_the_bucket() {
     let date = ("Date", "Sun, 06 Nov 1994 08:49:00 GMT");
     for (status, value, pause) in [
@@ -102,7 +114,6 @@ fn each_form_of_retry_after_pauses_and_empties_the_bucket() {
         (429, "Sun, 06 Nov 1994 08:49:37 GMT", Some(37)),
         (429, "Sunday, 06-Nov-94 08:49:37 GMT", Some(37)),
         (429, "Sun Nov  6 08:49:37 1994", Some(37)),
-        (429, "86400", Some(3_600)),
         (503, "Sat, 05 Nov 1994 08:49:37 GMT", None),
         (503, "99999999999999999999999999", None),
         (503, "Fri, 31 Dec 9999 23:59:59 GMT", None),

@@ -33,7 +33,7 @@ pub struct Feedback<C = u64> {
     pub(crate) drains: bool,
     pub(super) retry_after: Option<Duration>,
     pub(super) quotas: [Option<Quota>; MAX_COUNTS],
-    pub(super) max_pause: Duration,
+    pub(crate) max_pause: Duration,
 }
 
 impl<C: Cost> Feedback<C> {

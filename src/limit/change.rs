@@ -1,6 +1,8 @@
 //! Every way in which a limit is changed, apart from a grant. A limit in this process, one in a
 //! store and a fallback all take the same changes.
 
+use std::time::Duration;
+
 use super::count::{Count, MAX_COUNTS};
 use super::state::Limit;
 use crate::algorithm::rule::{self, Rule};
@@ -66,8 +68,10 @@ impl<C: Tokens> Change<C> {
 
 /// What [`Change::LowerTo`] has to leave for calls to resume at the steady rate and not in a burst.
 /// A window is left alone: emptied, it would stay shut to its end.
-pub(crate) fn drained(spec: Spec) -> u64 {
-    let most = (spec.rate.per_second() * MOST_DRAINED).ceil() as u64;
+/// What it takes is refilled within `longest`.
+pub(crate) fn drained(spec: Spec, longest: Duration) -> u64 {
+    let refill = |seconds: f64| spec.rate.per_second() * seconds;
+    let most = refill(MOST_DRAINED).ceil().min(refill(longest.as_secs_f64())) as u64;
     if spec.kind == Kind::Bucket { spec.capacity.saturating_sub(most) } else { u64::MAX }
 }
 

@@ -43,7 +43,8 @@ impl<S: Supply> Scheduler<S> {
         if let Some(pause) = feedback.pause() {
             self.limit.apply(Change::Pause(pause), self.now);
             if feedback.drains {
-                let left = Tokens::from_fn(|member| limit::drained(self.limit.spec(member)));
+                let longest = feedback.max_pause.saturating_sub(pause.into());
+                let left = Tokens::from_fn(|at| limit::drained(self.limit.spec(at), longest));
                 self.limit.apply(Change::LowerTo(left), self.now);
             }
         }
