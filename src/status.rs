@@ -84,8 +84,10 @@ impl<C: Cost> fmt::Display for Status<C> {
                 write!(f, " (configured {configured})")?;
             }
         }
-        if let Some(cause) = self.cause {
-            write!(f, ", next in {:.1?} ({cause})", self.retry_after)?;
+        match (self.cause, self.retry_after) {
+            (Some(cause), Duration::MAX) => write!(f, ", with no end in sight ({cause})")?,
+            (Some(cause), wait) => write!(f, ", next in {wait:.1?} ({cause})")?,
+            (None, _) => {}
         }
         if self.waiting > 0 {
             write!(f, ", {} waiting", self.waiting)?;

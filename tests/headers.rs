@@ -115,6 +115,19 @@ fn count_without_a_reset_holds_for_its_window_or_else_a_second() {
 }
 
 #[test]
+fn count_without_a_reset_holds_however_long_its_call_took() {
+    let clock = penstock::ManualClock::new();
+    let limit = penstock::algorithm::Bucket::new(100, "100/s").unwrap();
+    let bucket = penstock::Throttle::builder(limit).clock(clock.clone()).build();
+    let permit = bucket.try_acquire(1).unwrap();
+    clock.advance(std::time::Duration::from_secs(20));
+    let mut headers = http::HeaderMap::new();
+    headers.insert("x-ratelimit-remaining-requests", 0.into());
+    bucket.report(permit, penstock::Feedback::from_http(http::StatusCode::OK, &headers));
+    assert_eq!(bucket.time_until(1), Ok(std::time::Duration::from_secs(1)));
+}
+
+#[test]
 fn two_counts_with_one_name_both_hold() {
     for headers in [
         "x-ratelimit-remaining: 2|x-ratelimit-reset: 600|ratelimit-remaining: 1|ratelimit-reset: 1",

@@ -127,3 +127,11 @@ fn task_that_only_tries_gets_a_hint_and_passes_nobody() {
     let Poll::Ready(outcome) = support::poll(&mut bucket.try_acquire_async(1)) else { panic!() };
     assert_eq!((support::hint(outcome), bucket.stats().refused), (secs(3), 1));
 }
+
+#[test]
+fn endless_pause_is_told_in_words() {
+    let bucket = penstock::TokenBucket::new(5, "1/s").unwrap();
+    bucket.pause_for(std::time::Duration::MAX);
+    let text = bucket.status().unwrap().to_string();
+    assert_eq!(text, "0 of 5 available at 1/s, with no end in sight (paused)");
+}

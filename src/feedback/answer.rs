@@ -135,7 +135,8 @@ impl<C: Cost> Feedback<C> {
     ) -> Vec<Remaining> {
         let cut = |it: Remaining| Remaining { reset: it.reset.min(self.max_pause.into()), ..it };
         // If the call took longer than the reset, the count may be from a past window.
-        let current = self.quotas.iter().flatten().filter(|quota| age < quota.reset);
+        let is_current = |it: &&Quota| age < it.reset || it.refill == Refill::Unstated;
+        let current = self.quotas.iter().flatten().filter(is_current);
         current.filter_map(|quota| quota.follow(names, cost, &spec)).map(cut).collect()
     }
 }

@@ -63,6 +63,8 @@ pub(super) enum Counted {
 #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only headers tell of a refill"))]
 pub(super) enum Refill {
     AtReset,
+    /// The upstream has not said, so the reset is our own.
+    Unstated,
     /// By the reset at the latest, which is only the length of its window.
     WithinWindow,
     /// All along, so that it has reached its size at the reset. The size may be unknown.
@@ -133,7 +135,7 @@ impl Quota {
             }
         };
         let speed = match refill {
-            Refill::AtReset | Refill::WithinWindow => 0.0,
+            Refill::AtReset | Refill::Unstated | Refill::WithinWindow => 0.0,
             Refill::Steadily(None) => own_speed,
             Refill::Steadily(Some(size)) => {
                 size.saturating_sub(self.remaining) as f64 / self.reset.0 as f64

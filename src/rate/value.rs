@@ -125,7 +125,12 @@ impl Rate {
 
     /// This rate slowed to `share` of itself, over the same period.
     pub(crate) fn slowed_to(self, share: f64) -> Self {
-        Self::checked(self.count * share.min(1.0), self.period).unwrap_or(self)
+        // A pace is an estimate, and people read it.
+        let count = format!("{:.2e}", self.count * share).parse().unwrap_or(self.count);
+        Self::checked(count, self.period)
+            .ok()
+            .filter(|_| share < 1.0 && count < self.count)
+            .unwrap_or(self)
     }
 
     /// The count times `factor`, rounded down. `None` unless the factor is positive and in range.

@@ -26,8 +26,9 @@ pub(super) struct Stated {
 impl Stated {
     /// It takes a remaining count or a reset to say anything.
     fn new(name: &str, remaining: Option<u64>, reset: Option<Duration>) -> Option<Self> {
+        let refill = if reset.is_some() { Refill::AtReset } else { Refill::Unstated };
         let reset = reset.or(remaining.map(|_| UNSTATED_RESET))?;
-        Some(Self { name: name.to_owned(), remaining, reset, refill: Refill::AtReset })
+        Some(Self { name: name.to_owned(), remaining, reset, refill })
     }
 }
 
@@ -96,7 +97,7 @@ impl<'a> Family<'a> {
         let name = name.or_else(|| self.get("bucket")).unwrap_or(UNNAMED);
         let Some(reset) = reset else {
             let window = self.window();
-            let refill = if window.is_some() { Refill::WithinWindow } else { Refill::AtReset };
+            let refill = if window.is_some() { Refill::WithinWindow } else { Refill::Unstated };
             return Some(Stated { refill, ..Stated::new(name, remaining, window)? });
         };
         let mut stated = Stated::new(name, remaining, Some(self.headers.until_reset(reset)?))?;
