@@ -246,8 +246,9 @@ impl<C: Cost> Supply for Remote<C> {
     }
 
     fn answer_time(&self, cost: C, now: Instant) -> Option<Span> {
+        // A turn that is due tells nothing: a newcomer is ahead, and may need it.
         let is_known = self.source != Source::Store
-            || self.turns.due(cost.widen()) < Instant::NEVER
+            || (now + Span(1)..Instant::NEVER).contains(&self.turn(cost, now))
             || (self.view.is_current(now) && self.turn_behind(None, cost, now) > now);
         (!is_known).then(|| NEWS_DELAY + self.round_trip().times(2))
     }

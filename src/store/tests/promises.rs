@@ -378,6 +378,14 @@ fn quiet_process_is_not_refused_because_others_hold_stock() {
 }
 
 #[test]
+fn stock_refuses_nobody_behind_a_call_that_is_too_large_for_it() {
+    let (mut fleet, flood) = busy(10, 2);
+    fleet.ask(0, Wish { cost: 5_000, ..Wish::TRIES });
+    fleet.run(ms(20), flood);
+    assert_eq!(fleet.events.iter().filter(|it| it.error.is_some()).count(), 0);
+}
+
+#[test]
 fn saturated_limit_repeats_its_refusal_without_asking() {
     let mut fleet = Fleet::new(0, bucket(1, 1), 1, away(2));
     fleet.run(ms(900), |fleet| fleet.keep_waiting(0, 5, Wish::TRIES));
