@@ -312,22 +312,23 @@ impl<C: Cost> Session<C> {
             patience.filter(|it| !it.waits).into_iter().for_each(|it| self.admit(ticket, it));
         }
         self.note_change();
-        let mut heard = front.tickets.clone();
-        heard.sort_unstable();
-        self.admit_newcomers(|ticket| heard.binary_search(&ticket).is_ok());
+        // One whose turn has gone to someone more urgent stays a newcomer, and is offered again.
+        let mut sorted: Vec<_> = refused().collect();
+        sorted.sort_unstable();
+        self.admit_newcomers(|ticket| sorted.binary_search(&ticket).is_ok());
         let is_in_line =
             |&ticket: &_| self.line.as_ref().is_some_and(|it| it.queue.get(ticket).is_some());
         self.limit.trips.claimant = refused().find(is_in_line);
     }
 
-    /// Admits the newcomers who were heard, and those of whom it is now known that they have to wait.
-    fn admit_newcomers(&mut self, was_heard: impl Fn(Ticket) -> bool) {
+    /// Admits the newcomers who were refused, and those of whom it is now known that they have to wait.
+    fn admit_newcomers(&mut self, was_refused: impl Fn(Ticket) -> bool) {
         let newcomers = self.line.iter().flat_map(|line| line.newcomers.keys());
         for ticket in newcomers.copied().collect::<Vec<_>>() {
             let line = self.line.as_ref().expect("it stays until the lock is released");
             if let Some((waiter, &patience)) =
                 line.queue.get(ticket).zip(line.newcomers.get(&ticket))
-                && (was_heard(ticket) || self.answer_time(waiter.cost).is_none())
+                && (was_refused(ticket) || self.answer_time(waiter.cost).is_none())
             {
                 self.admit(ticket, patience);
             }

@@ -386,6 +386,16 @@ fn stock_refuses_nobody_behind_a_call_that_is_too_large_for_it() {
 }
 
 #[test]
+fn caller_whose_turn_goes_to_an_urgent_one_is_not_refused() {
+    let mut fleet = Fleet::new(0, bucket(100, 1), 1, away(10));
+    fleet.ask(0, Wish::TRIES);
+    fleet.run(ms(2), |_| {});
+    fleet.ask(0, Wish { priority: Priority::High, ..Wish::WAITS });
+    fleet.run(ms(50), |_| {});
+    assert_eq!(fleet.grants().count(), 2);
+}
+
+#[test]
 fn saturated_limit_repeats_its_refusal_without_asking() {
     let mut fleet = Fleet::new(0, bucket(1, 1), 1, away(2));
     fleet.run(ms(900), |fleet| fleet.keep_waiting(0, 5, Wish::TRIES));
