@@ -149,6 +149,14 @@ impl Log {
             return;
         }
         let held = self.tokens_in(index);
+        // A permit from a store may be made of two turns, and bears the time of the later.
+        let before = self.entries.get(index.wrapping_sub(1)).map(|entry| entry.time);
+        if let Some(before) =
+            before.filter(|&it| tokens > held && it < time && resolution > Span::ZERO)
+        {
+            self.remove(held, time, resolution);
+            return self.remove(tokens - held, before, resolution);
+        }
         let (tokens, mut position) = (tokens.min(held), self.offset + index);
         self.dropped = self.dropped.wrapping_add(tokens);
         self.raises.resize(self.raises.len().max(index), 0);

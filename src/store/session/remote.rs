@@ -152,6 +152,8 @@ impl<C: Cost> Remote<C> {
         let total = ahead.demand.cost.plus(cost);
         let turn = if total.minus(held).is_zero() {
             self.turns.due(total)
+        } else if ahead.demand.calls == 0 {
+            view.turn(self.id, [].into_iter(), cost.minus(held), now)
         } else if ahead.demand.calls as usize <= SHORT_LINE {
             let waiters = line.iter().flat_map(|(queue, _)| queue.in_order());
             let costs = waiters.take(ahead.demand.calls as usize).map(|it| it.1.cost.widen());
@@ -286,6 +288,13 @@ impl<C: Cost> Supply for Remote<C> {
         // Most counts leave room for the turns that waiters hold, and every answer brings one.
         let spares_turns = matches!(change, Change::Count { .. }) && !self.stock.is_held();
         if is_restrictive(&change) && (!spares_turns || self.is_shut(now)) {
+            self.give_back(|_| true, now);
+        }
+        let is_debt = matches!(change, Change::Settle { grant, actual } if !actual.minus(grant.cost).is_zero());
+        if is_debt
+            && self.stock.is_held()
+            && C::ones().within(C::narrow(self.view.available(self.id, now))).is_err()
+        {
             self.give_back(|_| true, now);
         }
         self.follow_rule();

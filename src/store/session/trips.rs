@@ -174,6 +174,8 @@ impl<C: Cost> Session<C> {
         let (front, offers) = if is_stored { self.offers() } else { Default::default() };
         let has_waiters = self.limit.trips.had_waiters || self.is_anyone_patient();
         let remote = &mut self.limit;
+        // What does not cover the head goes back with its offer, which may not fit without it.
+        remote.give_back(|_| front.covered == 0 && !offers.is_empty(), now);
         let round_trip = remote.round_trip();
         let held = remote.turns.total();
         let wants_stock = is_stored && (!offers.is_empty() || remote.stock.is_low(held));

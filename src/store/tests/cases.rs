@@ -380,3 +380,44 @@ fn reload_of_very_many_keys_sends_nothing_and_keeps_their_use() {
     );
     assert_eq!([tenants.available(&7), tenants.available(&8)], [996, 996]);
 }
+
+/// A log on which this process holds stock.
+fn stocked_log(process: &Process) -> Throttle<SlidingLog> {
+    let log =
+        Throttle::builder(SlidingLog::new("100000/min").unwrap()).store(process, "api").build();
+    (0..20).for_each(|_| _ = log.try_acquire(1).unwrap());
+    process.work();
+    log
+}
+
+#[test]
+fn process_is_not_refused_because_of_its_own_stock() {
+    let (_, here, _) = two();
+    let log = stocked_log(&here);
+    assert_eq!((log.available(), log.time_until(99_980)), (99_980, Ok(Duration::ZERO)));
+    assert!(log.try_acquire(99_980).is_ok() && log.try_acquire(1).is_err());
+}
+
+#[test]
+fn permits_from_stock_are_refunded_whole() {
+    let (world, here, _) = two();
+    let log = stocked_log(&here);
+    let take = |cost| {
+        world.pass(ms(1), &[&here]);
+        log.try_acquire(cost).unwrap()
+    };
+    let permits: Vec<_> = (1..20).chain([5_000]).map(take).collect();
+    permits.into_iter().for_each(|permit| log.settle(permit, 0));
+    world.pass(secs(1), &[&here]);
+    assert_eq!(log.available(), 99_980);
+}
+
+#[test]
+fn own_debt_stops_the_stock_at_once() {
+    let (_, here, _) = two();
+    let limit = bucket(&here, 10_000, "10000/s");
+    let mut permits: Vec<_> = (0..100).map(|_| limit.try_acquire(1).unwrap()).collect();
+    here.work();
+    limit.settle(permits.remove(0), 1_000_000);
+    assert!(limit.try_acquire(1).is_err());
+}

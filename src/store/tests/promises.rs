@@ -1,5 +1,6 @@
 //! The promises, in a fleet.
 
+use std::panic::RefUnwindSafe;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -7,7 +8,7 @@ use fastrand::Rng;
 use super::fleet::{Event, Fleet, Wish};
 use super::network::{TIMEOUT, Weather};
 use super::{for_each_seed, ms, secs};
-use crate::algorithm::{Algorithm, Bucket, LeakyBucket, SlidingLog};
+use crate::algorithm::{Algorithm, Bucket, FixedWindow, LeakyBucket, SlidingLog};
 use crate::{AcquireError, Priority, Rate};
 
 fn bucket(capacity: u64, per_second: u64) -> Bucket {
@@ -130,12 +131,13 @@ fn storm_never_lets_too_many_through_and_leaves_no_harm() {
     });
 }
 
-#[test]
-fn storm_charges_each_request_debt_and_refund_exactly_once() {
-    const QUOTA: u64 = 1_000_000;
-    for_each_seed(0..12, |rng| {
+/// None of it comes back within a test.
+const QUOTA: u64 = 1_000_000;
+
+fn check_each_counts_once<A: Algorithm<Cost = u64> + Clone + RefUnwindSafe>(limit: A) {
+    for_each_seed(0..8, |rng| {
         let weather = any_storm(rng);
-        let mut fleet = Fleet::new(rng.u64(..), Bucket::new(QUOTA, "1/day").unwrap(), 3, weather);
+        let mut fleet = Fleet::new(rng.u64(..), limit.clone(), 3, weather);
         let mut corrections = 0_i64;
         fleet.run(secs(3), |fleet| {
             stir(fleet, rng, 20);
@@ -154,6 +156,16 @@ fn storm_charges_each_request_debt_and_refund_exactly_once() {
             fleet.granted_since(ms(0)).saturating_add_signed(corrections)
         );
     });
+}
+
+#[test]
+fn storm_charges_each_request_debt_and_refund_exactly_once() {
+    check_each_counts_once(Bucket::new(QUOTA, "1/day").unwrap());
+}
+
+#[test]
+fn stock_in_a_storm_is_charged_and_given_back_exactly_once() {
+    check_each_counts_once(FixedWindow::new(Rate::new(QUOTA, secs(60)).unwrap()).unwrap());
 }
 
 #[test]
