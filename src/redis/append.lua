@@ -1,4 +1,4 @@
--- Appends one request to a limit's journal. It knows no algorithm: src/store/protocol/journal.rs
+-- Appends one request to a limit's journal. It knows no algorithm: src/store/protocol/journal/
 -- has the layout, and every process works out for itself what the journal means.
 --
 -- KEYS[1]  the limit

@@ -4,6 +4,7 @@
 //! A session is the local limit's scheduler, with a [`Remote`] as its supply. That grants from the
 //! *turns* that the store has given to this process, and predicts from its *view* of the store.
 
+mod alarms;
 mod offers;
 mod outbox;
 mod remote;
