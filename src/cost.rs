@@ -91,7 +91,8 @@ pub(crate) trait Tokens: Copy {
     #[inline]
     fn within(self, capacity: Self) -> Result<(), AcquireError> {
         for index in 0..Self::MEMBERS {
-            let (cost, capacity) = (self.member(index), capacity.member(index));
+            let cost = self.member(index);
+            let capacity = capacity.member(index);
             if cost > capacity {
                 return Err(AcquireError::ExceedsCapacity { cost, capacity });
             }

@@ -27,7 +27,8 @@ impl Refill {
     fn refill(&self, balance: &mut Balance, now: Instant) {
         let parts = self.parts_gained(balance, now);
         if parts >= self.parts_missing(balance, self.capacity) {
-            (balance.tokens, balance.fraction) = (self.capacity as i64 as f64, 0);
+            balance.tokens = self.capacity as i64 as f64;
+            balance.fraction = 0;
             balance.history = History::full_at(now);
         } else {
             self.add_parts(balance, parts);
@@ -89,8 +90,8 @@ impl Refill {
     /// Its wait was rounded up to a whole tick. The refill of that sliver is kept even if it lies
     /// over the capacity, or at capacity 1 and 3/s the third turn would come after 1 s.
     pub(super) fn take_due(&self, balance: &mut Balance, needed: u64, cost: u64, due: Instant) {
-        let (gained, missing) =
-            (self.parts_gained(balance, due), self.parts_missing(balance, needed));
+        let gained = self.parts_gained(balance, due);
+        let missing = self.parts_missing(balance, needed);
         let sliver = gained.checked_sub(missing).filter(|&parts| parts < u128::from(self.count));
         let was_short = balance.tokens < needed as f64;
         self.refill(balance, due);
@@ -161,7 +162,9 @@ impl Rule for Refill {
     #[inline]
     fn spec(&self, _: usize) -> Spec {
         let Self { capacity, count, period, rate, .. } = *self;
-        let (period, margin, resolution) = (Span(period), Span::ZERO, Span::ZERO);
+        let period = Span(period);
+        let margin = Span::ZERO;
+        let resolution = Span::ZERO;
         Spec {
             kind: Kind::Bucket,
             rate,
@@ -231,7 +234,8 @@ impl Rule for Refill {
         if remaining < self.capacity {
             self.refill(balance, now);
             if balance.tokens >= remaining as f64 {
-                (balance.tokens, balance.fraction) = (remaining as f64, 0);
+                balance.tokens = remaining as f64;
+                balance.fraction = 0;
             }
         }
     }

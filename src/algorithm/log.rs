@@ -68,7 +68,8 @@ impl Log {
     #[inline]
     fn last_token_of(&self, count: usize) -> u64 {
         let Some(index) = count.checked_sub(1) else { return self.dropped };
-        let (mut number, mut position) = (self.entries[index].last_token, self.offset + count);
+        let mut number = self.entries[index].last_token;
+        let mut position = self.offset + count;
         while let Some(&raise) = self.raises.get(position - self.offset - 1) {
             number = number.wrapping_add(raise);
             position += lowest_bit(position);
@@ -85,7 +86,8 @@ impl Log {
     #[inline]
     fn count_oldest(&self, test: impl Fn(usize) -> bool) -> usize {
         let passes = |count: usize| count <= self.len() && test(count);
-        let (mut count, mut step) = (0, 1);
+        let mut count = 0;
+        let mut step = 1;
         while passes(count + step) {
             count += step;
             step *= 2;
@@ -136,7 +138,8 @@ impl Log {
         let last_token = self.last_token().wrapping_add(tokens.min(MOST_HELD - held));
         match self.entries.back_mut() {
             Some(newest) if joins_newest => {
-                (newest.time, newest.last_token) = (newest.time.max(time), last_token);
+                newest.time = newest.time.max(time);
+                newest.last_token = last_token;
             }
             _ => self.entries.push_back(Entry { time, last_token }),
         }
@@ -157,7 +160,8 @@ impl Log {
             self.remove(held, time, resolution);
             return self.remove(tokens - held, before, resolution);
         }
-        let (tokens, mut position) = (tokens.min(held), self.offset + index);
+        let tokens = tokens.min(held);
+        let mut position = self.offset + index;
         self.dropped = self.dropped.wrapping_add(tokens);
         self.raises.resize(self.raises.len().max(index), 0);
         while position > self.offset {

@@ -112,7 +112,8 @@ impl Rule for Weighted {
     #[inline]
     fn turn(&self, counts: &Counts, cost: u64, now: Instant) -> Instant {
         let counts = self.at(counts, now);
-        let (allowed, period) = (self.0.count - cost, u128::from(self.0.period.0));
+        let allowed = self.0.count - cost;
+        let period = u128::from(self.0.period.0);
         // The count that has to fade, the room that it must fit, and in which window it fades.
         let (fading, room, windows) = match allowed.checked_sub(counts.current) {
             Some(room) => (u128::from(counts.previous), u128::from(room), 1),
@@ -146,7 +147,8 @@ impl Rule for Weighted {
     }
 
     fn earliest(&self, counts: &Counts, ahead: u64, cost: u64, now: Instant) -> Instant {
-        let (counts, total) = (self.at(counts, now), ahead.saturating_add(cost));
+        let counts = self.at(counts, now);
+        let total = ahead.saturating_add(cost);
         // Until a window is over, some of the one before still counts, and that rounds up to one.
         let room =
             self.0.count.saturating_sub(counts.current).saturating_sub(counts.previous.min(1));

@@ -62,7 +62,9 @@ pub(crate) enum Setting {
 impl Spec {
     pub(crate) fn bucket(kind: Kind, capacity: u64, rate: Rate) -> Self {
         let (count, period) = rate.per_nanosecond();
-        let (period, margin, resolution) = (Span(period), Span::ZERO, Span::ZERO);
+        let period = Span(period);
+        let margin = Span::ZERO;
+        let resolution = Span::ZERO;
         Self { kind, rate, count, period, capacity, margin, resolution, calendar_shift: 0 }
     }
 

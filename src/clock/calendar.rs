@@ -28,7 +28,9 @@ pub(super) fn shift(clock: SystemClock, now: Instant) -> i64 {
 
 #[cold]
 fn measure(clock: SystemClock) {
-    let (before, unix, after) = (clock.now(), SystemClock::unix_time(), clock.now());
+    let before = clock.now();
+    let unix = SystemClock::unix_time();
+    let after = clock.now();
     // If the thread was held up between the readings, they cannot be compared.
     if (after - before).times(10) < PRECISION {
         let shift = unix.0.wrapping_sub(after.0) as i64;

@@ -20,7 +20,8 @@ impl SystemClock {
     pub(super) fn get() -> Self {
         static CLOCK: LazyLock<SystemClock> = LazyLock::new(|| {
             // Read in this order, a window opens a hair after the calendar's and never before it.
-            let (unix, monotonic) = (SystemClock::unix_time(), monotonic());
+            let unix = SystemClock::unix_time();
+            let monotonic = monotonic();
             // A wall clock that was never set must not put the coarse reading before the origin.
             SystemClock { offset: unix.0.max(Span::secs(1).0).wrapping_sub(monotonic) }
         });

@@ -67,7 +67,8 @@ impl Tether {
         counter: impl Fn() -> u64,
         kernel: impl Fn() -> Instant,
     ) -> Instant {
-        let (now, cycles) = (kernel(), counter());
+        let now = kernel();
+        let cycles = counter();
         self.anchor.set((now, cycles));
         self.elapsed.set(0);
         self.reach.set(0);
@@ -127,7 +128,8 @@ mod tests {
 
         /// Reads for `span`, and gives the most by which a reading was ahead and behind.
         fn run(&self, span: Span) -> (Span, Span) {
-            let (end, mut worst) = (self.time.get() + span.0, (Span::ZERO, Span::ZERO));
+            let end = self.time.get() + span.0;
+            let mut worst = (Span::ZERO, Span::ZERO);
             let counter = || (self.pass(10), self.cycles.get()).1;
             let kernel = || {
                 self.kernel_readings.update(|count| count + 1);
@@ -135,7 +137,8 @@ mod tests {
             };
             while self.time.get() < end {
                 self.pass(90);
-                let (read, truth) = (self.tether.read(counter, kernel), Instant(self.time.get()));
+                let read = self.tether.read(counter, kernel);
+                let truth = Instant(self.time.get());
                 worst = (worst.0.max(read - truth), worst.1.max(truth - read));
             }
             worst

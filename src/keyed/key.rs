@@ -70,7 +70,8 @@ impl<K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Access<A::Cost> for Key<'_, K,
     #[inline]
     fn try_quickly(self, cost: A::Cost) -> Verdict<A::Cost> {
         // Reading the clock first lets the processor do that while it takes the lock.
-        let (time, mut shard) = (self.keyed.clock.quick(), self.lock());
+        let time = self.keyed.clock.quick();
+        let mut shard = self.lock();
         let Some(at) = shard.plain.position(self.hash, |key| self.key.is(key)) else {
             return self.try_other(shard, cost);
         };
@@ -106,7 +107,8 @@ impl<K: Hash, A: Algorithm, Q: AsKey<K> + ?Sized> Access<A::Cost> for Key<'_, K,
     fn client(self) -> Option<Client<A::Cost>> {
         let link = self.link()?;
         let shard = self.lock();
-        let (common, is_closed) = (shard.rule, shard.is_closed);
+        let common = shard.rule;
+        let is_closed = shard.is_closed;
         let held = self.held_client(&shard);
         drop(shard);
         let client = held.unwrap_or_else(|| {

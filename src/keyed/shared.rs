@@ -157,7 +157,8 @@ impl<K: Hash, A: Algorithm> Keyed<K, A> {
     /// Looks for an idle key in each shard from `first` on. Call it with no lock held.
     #[cold]
     pub(super) fn sweep_for_room(&self, first: usize) {
-        let (shards, now) = (self.shards.len(), self.clock.now());
+        let shards = self.shards.len();
+        let now = self.clock.now();
         let sweep =
             |index| self.shard(index).sweep(SWEEP_WHEN_FULL / shards, now, true, &self.hasher);
         self.uncount((first..first + shards).map(sweep).find(|&dropped| dropped > 0).unwrap_or(0));
@@ -171,11 +172,13 @@ impl<K: Hash, A: Algorithm> Keyed<K, A> {
         let from = u32::from(used.next_to_sweep);
         let index =
             (from + self.occupied.load(Ordering::Relaxed).rotate_right(from).trailing_zeros()) % 64;
-        (used.calls_until_sweep, used.next_to_sweep) = (CALLS_PER_SWEEP, (index + 1) as u8 % 64);
+        used.calls_until_sweep = CALLS_PER_SWEEP;
+        used.next_to_sweep = (index + 1) as u8 % 64;
         drop(used);
 
         let grace = if self.clock.is_simulated() { Span::ZERO } else { GRACE };
-        let (mut shard, now) = (self.shard(index as usize), self.clock.quick().0);
+        let mut shard = self.shard(index as usize);
+        let now = self.clock.quick().0;
         self.uncount(shard.sweep(SWEEP_WHILE_IN_USE, now - grace, false, &self.hasher));
         if shard.keys().next().is_none() {
             self.occupied.fetch_and(!(1 << index), Ordering::Relaxed);

@@ -165,7 +165,8 @@ impl<T: Summed> SumTree<T> {
         if self.len == 0 || test(&self.total()) {
             return self.total();
         }
-        let (mut node, mut sum) = (1, T::zero());
+        let mut node = 1;
+        let mut sum = T::zero();
         while node < self.width() {
             let with_left = T::add(&sum, &self.nodes[2 * node]);
             (node, sum) =

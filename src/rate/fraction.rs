@@ -10,7 +10,8 @@ pub(super) fn convergents(
     mut bottom: u128,
     limit: Fraction,
 ) -> impl Iterator<Item = Fraction> {
-    let (mut older, mut newer) = ((0, 1), (1, 0));
+    let mut older = (0, 1);
+    let mut newer = (1, 0);
     std::iter::from_fn(move || {
         let quotient = u64::try_from(top.checked_div(bottom)?).ok()?;
         let step = |older: u64, newer: u64, limit: u64| {
@@ -18,7 +19,8 @@ pub(super) fn convergents(
         };
         let next = (step(older.0, newer.0, limit.0)?, step(older.1, newer.1, limit.1)?);
         (top, bottom) = (bottom, top % bottom);
-        (older, newer) = (newer, next);
+        older = newer;
+        newer = next;
         Some(next)
     })
 }
@@ -30,9 +32,11 @@ pub(super) fn meant_by(value: f64) -> Option<Fraction> {
         return None;
     }
     // Doubling is exact, and makes the value whole within 115 steps.
-    let (mut top, mut bottom) = (value, 1);
+    let mut top = value;
+    let mut bottom = 1;
     while top.fract() != 0.0 {
-        (top, bottom) = (top * 2.0, bottom * 2);
+        top *= 2.0;
+        bottom *= 2;
     }
     let mut closest = None;
     for (p, q) in convergents(top as u128, bottom, (u64::MAX, u64::MAX)) {

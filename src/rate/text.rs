@@ -236,7 +236,9 @@ fn multiplier(counted: &str) -> Result<u64, String> {
 
 /// Reads one or more numbers with their units, such as `15 minutes` or `1m30s`.
 fn parse_period(text: &str) -> Result<Span, String> {
-    let (mut period, mut rest, mut last_unit) = (Span::ZERO, text, Span::FOREVER);
+    let mut period = Span::ZERO;
+    let mut rest = text;
+    let mut last_unit = Span::FOREVER;
     loop {
         let (digits, (units, after)) = (split_digits(rest).0, split_number(rest)?);
         let (typed, after) =
@@ -266,7 +268,8 @@ fn parse_period(text: &str) -> Result<Span, String> {
                 time::saturate((u128::from(top) * u128::from(unit.0)).div_ceil(bottom.into()))
             })),
         };
-        (period, last_unit) = (period + span, unit);
+        period = period + span;
+        last_unit = unit;
         if rest.is_empty() {
             return Ok(period);
         }

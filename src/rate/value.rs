@@ -135,7 +135,8 @@ impl Rate {
 
     /// The count times `factor`, rounded down. `None` unless the factor is positive and in range.
     pub(crate) fn count_times(&self, factor: f64) -> Option<u64> {
-        let (a, b) = (fraction::meant_by(self.count)?, fraction::meant_by(factor)?);
+        let a = fraction::meant_by(self.count)?;
+        let b = fraction::meant_by(factor)?;
         let product = |a, b| u128::from(a) * u128::from(b);
         Some(time::saturate(product(a.0, b.0) / product(a.1, b.1)))
     }

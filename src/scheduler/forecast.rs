@@ -57,7 +57,8 @@ impl<R: Rule> Forecast<'_, R> {
     /// When a waiter has to look again.
     pub(super) fn alarm(&self, ticket: Ticket, silent: Option<SilentTimeout>) -> Alarm {
         let waiter = self.queue.get(ticket).expect("only someone in line sets an alarm");
-        let (now, head_turn) = (self.now, self.head_turn());
+        let now = self.now;
+        let head_turn = self.head_turn();
         let turn = match self.is_short() {
             true => self.played_end(ticket),
             false => {
@@ -69,7 +70,8 @@ impl<R: Rule> Forecast<'_, R> {
         // one look, and one that keeps falling behind would cost many.
         if let Some((then, old_turn)) = waiter.last_forecast.filter(|it| it.0 < now && turn < it.1)
         {
-            let (passed, moved) = ((now - then).0 as f64, (old_turn - turn).0 as f64);
+            let passed = (now - then).0 as f64;
+            let moved = (old_turn - turn).0 as f64;
             time = time.min(now + Span(((turn - now).0 as f64 * passed / (passed + moved)) as u64));
         }
         if let Some(silent) = silent.filter(|silent| turn >= silent.first_turn) {
@@ -217,7 +219,9 @@ impl<R: Rule> Forecast<'_, R> {
         &self,
         mut visit: impl FnMut(Ticket, &Waiter<R::Cost>, Instant) -> ControlFlow<B>,
     ) -> ControlFlow<B, (Limit<R>, Instant)> {
-        let (mut fork, mut shares, mut time) = (self.limit.fork(), self.queue.shares, self.now);
+        let mut fork = self.limit.fork();
+        let mut shares = self.queue.shares;
+        let mut time = self.now;
         let mut lists =
             [Priority::Low, Priority::Normal, Priority::High].map(|it| self.queue.iter(it));
         let mut heads = lists.each_mut().map(Iterator::next);
@@ -261,8 +265,9 @@ pub(crate) fn latest<R: Rule>(
     let weight = rule::most_weight(&limit.rule, ahead.demand.cost);
     let paced = limit.pace(now).map_or(from, |pace| pace.latest(weight, from));
     let wait = |index: usize| {
-        let (spec, total, largest) =
-            (limit.rule.spec(index), total.member(index), largest.member(index));
+        let spec = limit.rule.spec(index);
+        let total = total.member(index);
+        let largest = largest.member(index);
         let alone = |tokens: R::Cost| Tokens::only(index, tokens.member(index), 0);
         let own =
             if spec.kind == Kind::LeakyBucket { Tokens::only(index, 1, 0) } else { alone(cost) };

@@ -49,7 +49,8 @@ fn late_charging_never_grants_what_an_exact_bucket_would_refuse() {
 
 fn decides_as_without_a_fast_path<A: Algorithm<Cost = u64> + Limiter + Clone>(algorithm: A) {
     for seed in 0..10 {
-        let (mut random, mut exact) = (Rng::with_seed(seed), algorithm.clone());
+        let mut random = Rng::with_seed(seed);
+        let mut exact = algorithm.clone();
         let (throttle, clock) = coarse(algorithm.clone());
         let keyed = Keyed::<u8, _>::builder(algorithm.clone()).clock(clock.clone()).build();
         for _ in 0..5_000 {

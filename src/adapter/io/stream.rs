@@ -116,7 +116,8 @@ impl<T, A: Algorithm<Cost = u64>> Throttled<T, A> {
     /// us or by the stream, we wait for less than the capacity.
     #[inline]
     pub(super) fn piece_to_wait_for(&mut self, len: usize, direction: Direction) -> usize {
-        let (whole, is_write) = (self.whole_piece(len), direction == Direction::Write);
+        let whole = self.whole_piece(len);
+        let is_write = direction == Direction::Write;
         if whole == len && !(is_write && self.last_write_was_short) {
             return whole;
         }
@@ -169,7 +170,8 @@ impl<T, A: Algorithm<Cost = u64>> Throttled<T, A> {
     ) {
         let written = match result {
             Some(&Ok(written)) => {
-                (self.last_write_was_short, self.retry_len) = (written < piece, 0);
+                self.last_write_was_short = written < piece;
+                self.retry_len = 0;
                 written
             }
             _ => {

@@ -115,7 +115,8 @@ impl<S> Inner<S> {
         if let Some(permit) = permit {
             throttle.settle(permit, 0);
         }
-        let (shared, throttle) = (Arc::clone(self.share()), Arc::clone(throttle));
+        let shared = Arc::clone(self.share());
+        let throttle = Arc::clone(throttle);
         let deferred = Deferred { shared, throttle, waiting: Waiting::new(), request };
         ResponseFuture { called: None, deferred: Some(Box::new(deferred)) }
     }

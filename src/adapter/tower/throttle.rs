@@ -33,7 +33,8 @@ impl<S, A: Algorithm<Cost = u64>> Layer<S> for ThrottleLayer<A> {
     type Service = Throttled<S, A>;
 
     fn layer(&self, inner: S) -> Throttled<S, A> {
-        let (inner, throttle) = (Inner::new(inner), Arc::clone(&self.0));
+        let inner = Inner::new(inner);
+        let throttle = Arc::clone(&self.0);
         Throttled { inner, throttle, waiting: Waiting::new(), reserved: None }
     }
 }

@@ -101,7 +101,8 @@ impl Record {
 
     /// The offer's turn if it may have it now, and otherwise when it will fit behind those ahead.
     fn turn_for(&self, place: &Place<'_>) -> Result<Instant, Instant> {
-        let (limit, cost) = (self.limit(), place.offer.cost);
+        let limit = self.limit();
+        let cost = place.offer.cost;
         let turn = limit.turn(cost, self.cursor);
         let behind = |ahead: &Demand<Wide>| match ahead.calls {
             0 => turn,

@@ -139,7 +139,8 @@ impl FastPath {
     /// can end meanwhile. If neither can, all that is available is lent.
     #[inline(always)]
     fn lend<R: Rule>(&self, cost: u64, loans: &mut Loans, scheduler: &Local<R>, clock: &Clock) {
-        let (limit, now) = (&scheduler.limit, scheduler.now);
+        let limit = &scheduler.limit;
+        let now = scheduler.now;
         let spec @ Spec { kind, capacity, period, .. } = limit.rule.spec(0);
         let most = match kind {
             Kind::Bucket if limit.rule.is_fresh(&limit.state, now + COARSE_LAG) => {
@@ -172,7 +173,8 @@ impl FastPath {
             let others = if tokens < SPREAD as u64 { 0 } else { loans.caches };
             loans.caches = others | 1 << self.caches.own_index();
             loans.share = tokens / u64::from(loans.caches.count_ones());
-            (loans.lent_at, loans.is_near_capacity) = (now, most < u64::MAX);
+            loans.lent_at = now;
+            loans.is_near_capacity = most < u64::MAX;
             let serial = limit.granted.map(|tokens| tokens.member(0));
             for index in ones(loans.caches) {
                 self.caches.get(index).fill(loans.share, serial, stamp, now);
@@ -195,7 +197,8 @@ impl FastPath {
         if taken > 0 {
             let latest = || clock.now().min(loans.lent_at + clock.tick().times(2));
             let time = if loans.is_near_capacity { latest() } else { loans.lent_at };
-            let (tokens, limit) = (Tokens::from_fn(|_| taken), &mut scheduler.limit);
+            let tokens = Tokens::from_fn(|_| taken);
+            let limit = &mut scheduler.limit;
             limit.rule.take(&mut limit.state, tokens, time);
             limit.granted = limit.granted.plus(tokens, calls);
             scheduler.stats.grant(tokens);

@@ -62,7 +62,8 @@ impl CachedRefusals {
         if cost >= FAR.into() || turn + COARSE_LAG == Instant::NEVER {
             return 0;
         }
-        let (slot, far) = (cost as usize % SLOTS, if turn - now > COARSE_LAG { FAR } else { 0 });
+        let slot = cost as usize % SLOTS;
+        let far = if turn - now > COARSE_LAG { FAR } else { 0 };
         self.labels[slot].store(0, Ordering::Relaxed);
         self.version.store(self.version.load(Ordering::Relaxed).wrapping_add(1), Ordering::Release);
         self.turns[slot].store(turn.0, Ordering::Release);
