@@ -18,6 +18,9 @@ const ROUNDS: usize = 7;
 /// Long enough for threads to overlap in earnest, and for many ticks of the coarse clock.
 const SAMPLE: Duration = Duration::from_millis(50);
 
+/// Stock lapses while the others have their turns, and takes a dozen round trips to build up again.
+const STORE_SAMPLE: Duration = Duration::from_millis(250);
+
 /// For each contender, its time per decision and the share that it granted.
 type Round = Vec<(f64, f64)>;
 
@@ -32,12 +35,12 @@ struct Score {
 }
 
 /// How many calls per thread fill a sample. This also warms up, and drains what should be empty.
-fn calibrate(run: &Runner) -> u64 {
+fn calibrate(run: &Runner, sample: Duration) -> u64 {
     let mut calls = 16;
     loop {
         let elapsed = run(calls).elapsed;
-        if elapsed > SAMPLE / 4 {
-            return (calls as f64 * SAMPLE.div_duration_f64(elapsed)).ceil() as u64;
+        if elapsed > sample / 2 {
+            return (calls as f64 * sample.div_duration_f64(elapsed)).ceil() as u64;
         }
         calls *= 4;
     }
@@ -46,7 +49,8 @@ fn calibrate(run: &Runner) -> u64 {
 /// The contenders take turns, so that a noisy moment hits them alike.
 fn measure(row: &Row) -> Vec<Score> {
     let runners: Vec<_> = row.contenders.iter().map(|contender| (contender.prepare)()).collect();
-    let calls: Vec<_> = runners.iter().map(calibrate).collect();
+    let span = if row.group == "stores" { STORE_SAMPLE } else { SAMPLE };
+    let calls: Vec<_> = runners.iter().map(|run| calibrate(run, span)).collect();
     let sample = |(run, &calls): (&Runner, &u64)| {
         let (sample, decisions) = (run(calls), (calls * row.threads as u64) as f64);
         (sample.elapsed.as_nanos() as f64 / decisions, sample.granted as f64 / decisions)
