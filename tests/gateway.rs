@@ -6,6 +6,8 @@
 
 #![cfg(all(feature = "redis", feature = "reqwest"))]
 
+#[path = "support/distance.rs"]
+mod distance;
 #[path = "support/servers.rs"]
 mod servers;
 
@@ -26,11 +28,9 @@ use penstock::reqwest::{Charge, Estimate, RateLimit};
 use penstock::{AcquireError, Keyed, Priority, Throttle};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Error, reqwest::Client};
 use servers::{Process, Redis, eventually};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, mpsc};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
 
 const ORDERS: &str = "PENSTOCK_GATEWAY_ORDERS";
 
@@ -255,35 +255,6 @@ fn start_worker(process: usize, relay: SocketAddr, upstream: SocketAddr) -> Proc
     Process(command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap())
 }
 
-/// Puts the Redis at `port` a round trip away.
-async fn relay(listener: TcpListener, port: u16) {
-    while let Ok((near, _)) = listener.accept().await {
-        let Ok(far) = TcpStream::connect(("127.0.0.1", port)).await else { continue };
-        _ = near.set_nodelay(true);
-        _ = far.set_nodelay(true);
-        let (from_near, to_near) = near.into_split();
-        let (from_far, to_far) = far.into_split();
-        tokio::spawn(delay(from_near, to_far));
-        tokio::spawn(delay(from_far, to_near));
-    }
-}
-
-async fn delay(mut from: OwnedReadHalf, mut to: OwnedWriteHalf) {
-    let (sender, mut on_the_way) = mpsc::unbounded_channel();
-    tokio::spawn(async move {
-        let mut buffer = vec![0; 1 << 16];
-        while let Ok(length @ 1..) = from.read(&mut buffer).await {
-            _ = sender.send((Instant::now() + ROUND_TRIP / 2, buffer[..length].to_vec()));
-        }
-    });
-    while let Some((due, bytes)) = on_the_way.recv().await {
-        sleep_until(due).await;
-        if to.write_all(&bytes).await.is_err() {
-            return;
-        }
-    }
-}
-
 /// A call that the upstream took.
 #[derive(Clone, Copy, Debug)]
 struct Served {
@@ -443,11 +414,8 @@ fn no_tenant_exceeds_its_quota_or_starves_through_a_raise_a_restart_and_a_kill()
     let mut redis = Redis::start();
     let upstream = Arc::new(Mutex::new(Upstream::default()));
     let runtime = runtime();
-    let listen = || runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-    let relay_socket = listen();
-    let relay_address = relay_socket.local_addr().unwrap();
-    runtime.spawn(relay(relay_socket, redis.port));
-    let api_socket = listen();
+    let relay_address = distance::relay(&runtime, redis.port, ROUND_TRIP);
+    let api_socket = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     let api_address = api_socket.local_addr().unwrap();
     let api = axum::Router::new().fallback(answer).with_state(Arc::clone(&upstream));
     runtime.spawn(async { axum::serve(api_socket, api).await });
