@@ -1,7 +1,10 @@
 //! What does waiting cost, and is the rate reached?
 //!
-//! `cargo bench --all-features --bench waiting [-- threads small timeouts tasks drops lines log io stores]`
+//! `cargo bench --all-features --bench waiting [-- threads small timeouts tasks drops lines log io stores far crowd]`
 
+#[cfg(all(feature = "redis", feature = "sqlite"))]
+#[path = "../../tests/support/distance.rs"]
+mod distance;
 #[cfg(all(feature = "redis", feature = "sqlite"))]
 #[path = "../../examples/support/fleet.rs"]
 mod fleet;
@@ -78,6 +81,10 @@ fn main() {
         ("io: capacity 10 ms of the rate, short writes", short_writes),
         #[cfg(all(feature = "redis", feature = "sqlite"))]
         ("stores: real processes on one limit", stores::processes),
+        #[cfg(all(feature = "redis", feature = "sqlite"))]
+        ("far: three processes with a backlog, 100/s", stores::far),
+        #[cfg(all(feature = "redis", feature = "sqlite"))]
+        ("crowd: 100 processes flat out on one SQLite file", stores::crowd),
     ];
     for (title, run) in parts.iter().filter(|(title, _)| support::is_wanted(title)) {
         println!("{title}");

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use penstock::Priority;
 
+use crate::distance::relay;
 use crate::fleet::{Fleet, Grant, Work};
 use crate::support::rows::servers::Redis;
 
@@ -99,4 +100,37 @@ pub fn processes() {
         println!("  {name}");
         run(&store);
     }
+}
+
+pub fn far() {
+    let (server, runtime) = (Redis::start(), tokio::runtime::Runtime::new().unwrap());
+    for round_trip in [60, 100, 200].map(Duration::from_millis) {
+        let url = format!("redis://{}/", relay(&runtime, server.port, round_trip));
+        for capacity in [1, 100] {
+            let fleet = Fleet {
+                name: format!("{capacity} at {round_trip:?}"),
+                ..Fleet::new(url.clone(), capacity, "100/s".parse().unwrap(), SPAN * 2)
+            };
+            let grants = fleet.run(&[Work::of(64); 3], &[]).unwrap().concat();
+            // By then the processes have connected, and the burst is spent.
+            let steady = SPAN / 2..SPAN / 2 + SPAN;
+            let count = grants.iter().filter(|grant| steady.contains(&grant.granted)).count();
+            println!(
+                "  {round_trip:?} away, capacity {capacity}: {:.1}% of the rate; {} in all, of at most {}",
+                100.0 * count as f64 / (fleet.rate.per_second() * SPAN.as_secs_f64()),
+                grants.len(),
+                capacity as f64 + fleet.rate.per_second() * fleet.duration.as_secs_f64(),
+            );
+        }
+    }
+}
+
+/// The rate is too slow for stock, so each call is a transaction. A call that fails ends the run.
+pub fn crowd() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let path = folder.path().join("limits.db").display().to_string();
+    let fleet = Fleet::new(path, 1_000_000_000, "1/h".parse().unwrap(), SPAN * 2);
+    let grants = fleet.run(&[Work::of(1); 100], &[]).unwrap().concat();
+    let longest = grants.iter().map(|grant| grant.granted - grant.asked).max().unwrap();
+    println!("  {} calls, of which the longest took {longest:.0?}", grants.len());
 }
