@@ -1,6 +1,4 @@
-//! Time as the limiters count it, in ticks. All arithmetic on it saturates.
-//!
-//! A tick is a nanosecond. Only in a store, whose clock is coarser, is it a microsecond.
+//! Time as the limiters count it, in ticks of a nanosecond. All arithmetic on it saturates.
 
 use std::ops::{Add, Sub};
 use std::time::Duration;
