@@ -22,7 +22,7 @@ use crate::time::{Instant, Span};
 use crate::{Clock, StoreErrorKind};
 
 /// A round trip often ends sooner than a thread can be put to sleep and woken.
-const YIELDS_BEFORE_SLEEPING: u32 = 16;
+const YIELDS_BEFORE_SLEEPING: u32 = 64;
 
 /// After a batch, the store's thread looks out for the next one for this long before it sleeps.
 /// A task that was just answered often asks again, and waking the thread would take as long.
