@@ -67,7 +67,7 @@ fn thread_moves_up_behind_an_unpolled_future() {
         let _unpolled = in_line(bucket.request(1));
         let large = in_line(bucket.request(30).timeout((!is_dropped).then_some(ms(150))));
         let thread = waiter(&bucket, &clock, 1, None);
-        let _large = Some(large).filter(|_| !is_dropped);
+        let _large = (!is_dropped).then_some(large);
         clock.advance(ms(200 + 320));
         thread.join().unwrap().unwrap();
     }

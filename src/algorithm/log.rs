@@ -19,7 +19,7 @@ pub(crate) struct Log {
     dropped: u64,
     /// How many entries were dropped. Counting those too, an entry's position starts from one.
     offset: usize,
-    /// For the entry at position `p`, what is added to the `lowest_bit(p)` entries that end there.
+    /// For the entry at position `p`, what is added to the `p.isolate_lowest_one()` entries that end there.
     /// It stops at the last entry that is raised, so a log without refunds has none.
     raises: VecDeque<u64>,
     /// How many entries refunds have emptied since the log was last compacted.
@@ -31,10 +31,6 @@ struct Entry {
     time: Instant,
     /// The number of its last token, before any raise.
     last_token: u64,
-}
-
-fn lowest_bit(position: usize) -> usize {
-    position & position.wrapping_neg()
 }
 
 #[inline]
@@ -72,7 +68,7 @@ impl Log {
         let mut position = self.offset + count;
         while let Some(&raise) = self.raises.get(position - self.offset - 1) {
             number = number.wrapping_add(raise);
-            position += lowest_bit(position);
+            position += position.isolate_lowest_one();
         }
         number
     }
@@ -167,7 +163,7 @@ impl Log {
         while position > self.offset {
             let raise = &mut self.raises[position - self.offset - 1];
             *raise = raise.wrapping_add(tokens);
-            position -= lowest_bit(position);
+            position -= position.isolate_lowest_one();
         }
         self.emptied += usize::from(tokens == held);
         // A log with a resolution is short, and keeps no empty entry, so that it is easy to store.

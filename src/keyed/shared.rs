@@ -101,7 +101,7 @@ impl<K: Hash, A: Algorithm> Keyed<K, A> {
     pub(super) fn too_many_keys(&self) -> AcquireError {
         let now = self.clock.now();
         let is_due = |next| (now.0 >= next).then_some((now + WARNING_INTERVAL).0);
-        if self.next_warning.fetch_update(Ordering::Relaxed, Ordering::Relaxed, is_due).is_ok() {
+        if self.next_warning.try_update(Ordering::Relaxed, Ordering::Relaxed, is_due).is_ok() {
             event!(WARN, max_keys = self.max_keys, "no room for a new key");
         }
         AcquireError::TooManyKeys
@@ -145,7 +145,7 @@ impl<K: Hash, A: Algorithm> Keyed<K, A> {
             self.occupied.fetch_or(bit, Ordering::Relaxed);
         }
         let one_more = |len: usize| (len < max_keys).then(|| len + 1);
-        self.len.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).is_ok()
+        self.len.try_update(Ordering::Relaxed, Ordering::Relaxed, one_more).is_ok()
     }
 
     pub(super) fn uncount(&self, dropped: usize) {

@@ -117,7 +117,7 @@ pub(super) struct Scan {
 
 impl Scan {
     pub(super) fn new(prefix: &[u8]) -> Self {
-        let pattern = prefix.iter().flat_map(|&byte| [b'\\', byte]).chain([b'*']).collect();
+        let pattern = prefix.iter().flat_map(|&byte| [b'\\', byte]).chain(*b"*").collect();
         Self { pattern, nodes: None, cursor: 0 }
     }
 
