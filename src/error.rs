@@ -10,11 +10,12 @@ use crate::time::Instant;
 ///
 /// ```
 /// use penstock::{AcquireError, TokenBucket};
+/// use std::assert_matches;
 ///
 /// let bucket = TokenBucket::new(5, "1/min")?;
 /// bucket.try_acquire(5)?;
-/// assert!(matches!(bucket.try_acquire(1), Err(AcquireError::Unavailable { .. })));
-/// assert!(matches!(bucket.acquire(6, None), Err(AcquireError::ExceedsCapacity { .. })));
+/// assert_matches!(bucket.try_acquire(1), Err(AcquireError::Unavailable { .. }));
+/// assert_matches!(bucket.acquire(6, None), Err(AcquireError::ExceedsCapacity { .. }));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

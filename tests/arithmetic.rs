@@ -2,6 +2,7 @@
 
 mod support;
 
+use std::assert_matches;
 use std::time::Duration;
 
 use penstock::algorithm::Bucket;
@@ -82,7 +83,7 @@ fn impossible_cost_fails_at_once_and_says_why() {
             bucket.acquire(cost, None).err(),
             bucket.time_until(cost).err(),
         ] {
-            assert!(matches!(error, Some(AcquireError::ExceedsCapacity { capacity: 10, .. })));
+            assert_matches!(error, Some(AcquireError::ExceedsCapacity { capacity: 10, .. }));
             assert!(error.unwrap().to_string().contains(&cost.to_string()));
         }
     }

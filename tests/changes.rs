@@ -2,6 +2,8 @@
 
 mod support;
 
+use std::assert_matches;
+
 use penstock::algorithm::{
     Algorithm, Bucket, FixedWindow, LeakyBucket, SlidingCounter, SlidingLog,
 };
@@ -44,7 +46,7 @@ fn lower_capacity_cuts_the_balance_and_fails_who_no_longer_fits() {
     bucket.try_acquire(900).unwrap();
     let large = waiter(&bucket, &clock, 500, None);
     bucket.set_capacity(10).unwrap();
-    assert!(matches!(large.join().unwrap(), Err(AcquireError::ExceedsCapacity { cost: 500, .. })));
+    assert_matches!(large.join().unwrap(), Err(AcquireError::ExceedsCapacity { cost: 500, .. }));
     assert_eq!(bucket.available(), 10);
 }
 
@@ -215,10 +217,10 @@ fn tuple_takes_together_or_not_at_all() {
         manual((SlidingLog::new("3/min").unwrap(), Bucket::new(100, "10/s").unwrap()));
     let permit = model.try_acquire([1, 80]).unwrap();
     assert_eq!(hint(model.try_acquire([1, 30])), secs(1));
-    assert!(matches!(
+    assert_matches!(
         model.try_acquire([1, 101]),
         Err(AcquireError::ExceedsCapacity { cost: 101, .. })
-    ));
+    );
     assert_eq!(model.available(), [2, 20]);
 
     model.settle(permit, [3, 50]);

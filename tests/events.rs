@@ -4,6 +4,7 @@
 
 mod support;
 
+use std::assert_matches;
 use std::cell::RefCell;
 use std::fmt::{Debug, Write};
 use std::sync::Once;
@@ -158,7 +159,7 @@ fn one_429_tells_nothing() {
 fn pace_is_told_when_it_appears_and_when_accepted_calls_end_it() {
     let (bucket, clock) = full(10, "10/s");
     let events = told(|| refuse_ten(&bucket));
-    assert!(matches!(&events[..], [event] if event.starts_with(SLOWED)), "{events:?}");
+    assert_matches!(&events[..], [event] if event.starts_with(SLOWED));
     let events = told(|| {
         for _ in 0..1_000 {
             clock.advance(bucket.time_until(1).unwrap());
@@ -211,6 +212,6 @@ fn keys_have_the_same_events_and_are_not_named() {
     let permits: Vec<_> = (0..10).map(|_| take()).collect();
     let refuse = |permit| tenants.report(secret, permit, Feedback::throttled());
     let events = told(|| permits.into_iter().for_each(refuse));
-    assert!(matches!(&events[..], [event] if event.starts_with(SLOWED)), "{events:?}");
+    assert_matches!(&events[..], [event] if event.starts_with(SLOWED));
     assert!(!events[0].contains(secret));
 }

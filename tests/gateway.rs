@@ -11,6 +11,7 @@ mod distance;
 #[path = "support/servers.rs"]
 mod servers;
 
+use std::assert_matches;
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -202,7 +203,7 @@ impl Gateway {
 
 /// There is no fallback, since its grants would come on top of a tenant's quota.
 async fn sit_out(error: &AcquireError) {
-    assert!(matches!(error, AcquireError::Store { .. }), "{error}");
+    assert_matches!(error, AcquireError::Store { .. });
     sleep(Duration::from_millis(50)).await;
 }
 

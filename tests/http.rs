@@ -8,6 +8,7 @@ mod support;
 #[path = "../examples/support/upstream.rs"]
 mod upstream;
 
+use std::assert_matches;
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex};
@@ -439,7 +440,7 @@ fn ureq_fills_its_tls_cache_if_the_middleware_makes_the_errors() {
     let config = Config::builder().proxy(None).http_status_as_error(false).middleware(limit);
     let spy = Spy::default();
     let outcome = spy.agent(config.build()).get(format!("https://{}", host(&server))).call();
-    assert!(matches!(outcome, Err(ureq::Error::StatusCode(404))));
+    assert_matches!(outcome, Err(ureq::Error::StatusCode(404)));
     assert!(spy.fills_tls_cache());
 }
 
@@ -468,7 +469,7 @@ fn ureq_hands_back_the_response_if_asked_to() {
             .get(&server.url)
             .call()
     };
-    assert!(matches!(call(true), Err(ureq::Error::StatusCode(429))));
+    assert_matches!(call(true), Err(ureq::Error::StatusCode(429)));
     assert_eq!(call(false).unwrap().headers()["retry-after"], "30");
 }
 
@@ -493,10 +494,10 @@ fn ureq_keeps_its_own_settings_and_stacked_limits_all_pause() {
 
     let agent = config().middleware(RateLimit::new(Arc::clone(&inner))).build().new_agent();
     assert!(agent.get(&missing.url).config().http_status_as_error(false).build().call().is_ok());
-    assert!(matches!(agent.get(&busy.url).call(), Err(ureq::Error::StatusCode(429))));
+    assert_matches!(agent.get(&busy.url).call(), Err(ureq::Error::StatusCode(429)));
     assert!([outer, inner].iter().all(|bucket| bucket.time_until(1).unwrap() > secs(10)));
     let hurried = agent.get(&missing.url).config().timeout_global(Some(ms(50))).build();
-    assert!(matches!(hurried.call(), Err(ureq::Error::Timeout(ureq::Timeout::Global))));
+    assert_matches!(hurried.call(), Err(ureq::Error::Timeout(ureq::Timeout::Global)));
 }
 
 #[test]

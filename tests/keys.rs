@@ -2,6 +2,7 @@
 
 mod support;
 
+use std::assert_matches;
 use std::hash::{Hash, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
@@ -87,7 +88,7 @@ fn request_that_can_take_nothing_needs_no_room() {
     let (keyed, _) = on_manual(one_a_second().per_key(large).max_keys(1));
     keyed.try_acquire(&0, 1).unwrap();
     assert!(keyed.try_acquire(&1, 0).is_ok() && keyed.acquire(&1, 0, None).is_ok());
-    assert!(matches!(keyed.acquire(&1, 2, None), Err(AcquireError::ExceedsCapacity { .. })));
+    assert_matches!(keyed.acquire(&1, 2, None), Err(AcquireError::ExceedsCapacity { .. }));
     assert_eq!((keyed.try_acquire(&9, 2), keyed.len()), (Err(AcquireError::TooManyKeys), 1));
 }
 

@@ -4,6 +4,7 @@
 
 mod support;
 
+use std::assert_matches;
 use std::task::Poll;
 use std::time::Instant;
 
@@ -42,7 +43,7 @@ fn unpolled_future_stalls_nobody() {
     let behind = waiter(&bucket, &clock, 1, None);
     clock.advance(secs(2));
     behind.join().unwrap().unwrap();
-    assert!(matches!(poll(&mut forgotten), Poll::Ready(Ok(_))));
+    assert_matches!(poll(&mut forgotten), Poll::Ready(Ok(_)));
 }
 
 #[test]
@@ -96,7 +97,7 @@ fn urgent_request_passes_a_long_line() {
     let _normal: Vec<_> = (0..50).map(|_| in_line(bucket.request(1))).collect();
     let mut urgent = in_line(bucket.request(1).priority(Priority::High));
     clock.advance(secs(1));
-    assert!(matches!(poll(&mut urgent), Poll::Ready(Ok(_))));
+    assert_matches!(poll(&mut urgent), Poll::Ready(Ok(_)));
 }
 
 #[test]

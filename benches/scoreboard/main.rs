@@ -91,8 +91,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             row.title(),
             100.0 * ours.granted,
             ours.nanos,
-            best.as_ref().map(show).unwrap_or_default(),
-            best.as_ref().map(|best| format!("{:.2}×", best.ratio)).unwrap_or_default(),
+            best.as_ref().map_or_default(show),
+            best.as_ref().map_or_default(|best| format!("{:.2}×", best.ratio)),
             scores.iter().map(show).collect::<Vec<_>>().join(", "),
         );
         leads.extend(best.map(|best| (row.title(), best.ratio)));

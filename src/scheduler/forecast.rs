@@ -127,7 +127,7 @@ impl<R: Rule> Forecast<'_, R> {
         if !self.is_short() {
             return latest(self.limit, &self.queue.totals(), cost, self.now);
         }
-        let Continue((fork, time)) = self.play(|_, _, _| Continue::<std::convert::Infallible>(()));
+        let Continue((fork, time)) = self.play(|_, _, _| Continue::<!>(()));
         self.limit.turn_in_fork(&fork, cost, time)
     }
 

@@ -1,7 +1,6 @@
 //! What stands in for the stores in a build that has none. No link or client can be made, so the
 //! compiler removes each branch that would use one.
 
-use std::convert::Infallible;
 use std::marker::PhantomData;
 
 use crate::algorithm::rule::Rule;
@@ -15,10 +14,10 @@ use crate::{Clock, Cost, Stats};
 pub(crate) struct Placement(());
 
 #[derive(Clone, Debug)]
-pub(crate) struct Link<C>(Infallible, PhantomData<C>);
+pub(crate) struct Link<C>(!, PhantomData<C>);
 
 #[derive(Clone, Debug)]
-pub(crate) struct Client<C>(Infallible, PhantomData<C>);
+pub(crate) struct Client<C>(!, PhantomData<C>);
 
 #[allow(dead_code, reason = "only a store reads it")]
 pub(crate) enum KeyPart<'a> {

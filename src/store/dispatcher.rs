@@ -127,10 +127,8 @@ struct State {
 impl Dispatcher {
     pub(super) fn check_process(&self) -> Result<(), StoreError> {
         let cause = "it was opened before a fork; open it again in the child";
-        match std::process::id() == self.process {
-            true => Ok(()),
-            false => Err(StoreError::new(StoreErrorKind::Setup, self.backend.place(), cause)),
-        }
+        let is_same = std::process::id() == self.process;
+        is_same.ok_or_else(|| StoreError::new(StoreErrorKind::Setup, self.backend.place(), cause))
     }
 
     /// Adds a client to the next batch. The store's thread sends that, unless `is_sent_by_caller`.

@@ -42,7 +42,7 @@ impl<'a> KeyPart<'a> {
         match (rest, str::from_utf8(rest)) {
             (_, Ok(text)) => (&stored[..at], Self::Text(text)),
             ([MISSING_KEY], _) => (&stored[..at], Self::Missing),
-            _ => (stored.strip_suffix(&[NO_KEY]).unwrap_or(stored), Self::None),
+            _ => (stored.trim_suffix(&[NO_KEY]), Self::None),
         }
     }
 }

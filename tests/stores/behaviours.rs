@@ -2,6 +2,7 @@
 //!
 //! Each behaviour gets two limiters that stand for two processes. With no store they are the same.
 
+use std::assert_matches;
 use std::sync::Arc;
 use std::thread;
 use std::time::Instant;
@@ -94,7 +95,7 @@ everywhere! {
         place.flush();
         assert_about(here.time_until(5).unwrap(), 3 * HOUR);
         assert!(here.acquire(2, secs(0)).is_ok() && there.try_acquire(0).is_ok());
-        assert!(matches!(here.acquire(u64::MAX, None), Err(AcquireError::ExceedsCapacity { .. })));
+        assert_matches!(here.acquire(u64::MAX, None), Err(AcquireError::ExceedsCapacity { .. }));
     }
 
     fn every_algorithm_shares_refunds_and_pauses(place) {

@@ -1,5 +1,6 @@
 //! Never too many.
 
+use std::assert_matches;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,7 +44,7 @@ fn cache_racing_the_lock_gives_each_token_once() {
         let bucket = full(3, "1/s", &ManualClock::new());
         bucket.try_acquire(1).unwrap();
         let other = spawn(&bucket, |bucket| bucket.try_acquire(2).is_ok());
-        assert!(matches!(bucket.available(), 0 | 2));
+        assert_matches!(bucket.available(), 0 | 2);
         assert_ne!(bucket.try_acquire(1).is_ok(), other.join().unwrap());
         assert_eq!(bucket.stats().granted + bucket.available(), 3);
     });

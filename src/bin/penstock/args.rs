@@ -136,7 +136,7 @@ fn in_one_line(error: &clap::Error) -> String {
     let parts = text.trim_start_matches("error: ").split("\n\n");
     let mut parts: Vec<_> = parts.filter(is_wanted).map(join_lines).collect();
 
-    let usage = error.get(ContextKind::Usage).map(ToString::to_string).unwrap_or_default();
+    let usage = error.get(ContextKind::Usage).map_or_default(ToString::to_string);
     if error.kind() == ErrorKind::UnknownArgument && usage.contains(" run ") && parts.len() == 1 {
         parts.push("a command goes after '--'".into());
     }

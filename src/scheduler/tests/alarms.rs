@@ -1,5 +1,6 @@
 //! Alarms on real time, where waiters wake late, and the sleeps that threads really take.
 
+use std::assert_matches;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::thread;
@@ -56,7 +57,7 @@ fn steady_line_has_exact_alarms_and_one_wake_up_per_grant() {
         for id in 0..1_000 {
             let (ticket, alarm, _) = line.waiters[id];
             assert_eq!(alarm, Instant::ORIGIN + turn(id as u64 + 1), "waiter {id}");
-            assert!(matches!(line.at(alarm + lateness).poll(ticket), Step::Done(Ok(_))));
+            assert_matches!(line.at(alarm + lateness).poll(ticket), Step::Done(Ok(_)));
             assert!(line.woken().iter().all(|&woken| line.waiters[woken].1 == alarm));
         }
     }

@@ -1,5 +1,6 @@
 //! Settings that differ between processes, and stores that fail or forget.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use super::fleet::{Fleet, Wish};
@@ -79,7 +80,7 @@ fn faster_process_does_not_erase_what_was_used() {
 fn capacity_that_another_process_raised_is_granted() {
     let (world, here, there) = two();
     let limit = bucket(&here, 5, "100/s");
-    assert!(matches!(limit.try_acquire(8), Err(AcquireError::ExceedsCapacity { capacity: 5, .. })));
+    assert_matches!(limit.try_acquire(8), Err(AcquireError::ExceedsCapacity { capacity: 5, .. }));
     bucket(&there, 5, "100/s").set_capacity(10).unwrap();
     world.pass(secs(1), &[&here, &there]);
     assert!(limit.try_acquire(8).is_ok());
@@ -127,7 +128,7 @@ fn every_key_is_back_on_the_store_within_a_second() {
     world.network().weather.is_down = true;
     for key in 0..50 {
         assert!(tenants.try_acquire(&key, 2).is_ok() && tenants.try_acquire(&key, 1).is_err());
-        assert!(matches!(tenants.try_acquire(&key, 3), Err(AcquireError::Store { .. })));
+        assert_matches!(tenants.try_acquire(&key, 3), Err(AcquireError::Store { .. }));
     }
     world.pass(secs(100), &[&here]);
     assert!(tenants.try_acquire(&7, 1).is_err());
