@@ -24,7 +24,7 @@ pub(super) static APPEND: LazyLock<Script> =
 /// while the answers to one are replayed; with more it has fewer system calls.
 const CALLS_PER_PIPELINE: usize = 32;
 
-/// The sender waits this long for its batch. It then leaves the batch under way, so that a slow
+/// The sender waits this long for an answer. It then leaves its batch under way, so that a slow
 /// node or a long way holds up no other limit.
 const SENDER_WAITS: Duration = Duration::from_millis(2);
 
@@ -42,9 +42,9 @@ pub(super) struct Server {
 
 struct Shared {
     target: Target,
-    /// How many tasks need the runtime to be driven, and the signal that none does.
+    /// How many tasks need the runtime to be driven, and the signal that one has ended.
     tasks: AtomicUsize,
-    is_idle: Notify,
+    has_ended: Notify,
 }
 
 impl Server {
@@ -56,7 +56,7 @@ impl Server {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let context = runtime.enter();
         let shared = Target::new(seeds, is_cluster, timeout).map(|target| {
-            Arc::new(Shared { target, tasks: AtomicUsize::new(0), is_idle: Notify::new() })
+            Arc::new(Shared { target, tasks: AtomicUsize::new(0), has_ended: Notify::new() })
         });
         shared.iter().for_each(Shared::warm_up);
         drop(context);
@@ -85,6 +85,26 @@ impl Server {
         result.map_err(|error| self.shared.target.describe(&error))
     }
 
+    /// Waiting for all would leave the server idle while its answers are replayed, and this process
+    /// idle while the server works.
+    async fn await_first_answer(&self, start: Instant) {
+        let Shared { tasks, has_ended, .. } = &*self.shared;
+        let under_way = tasks.load(Ordering::Acquire).max(1);
+        let is_waiting = || tasks.load(Ordering::Acquire) >= under_way;
+        let polls = self.is_near.load(Ordering::Relaxed);
+        while polls && is_waiting() && start.elapsed() < NEAR {
+            // It gives way first, since the server may need this very processor.
+            tokio::task::yield_now().await;
+            is_waiting().then(std::thread::yield_now);
+        }
+        let first_answer = async {
+            while is_waiting() {
+                has_ended.notified().await;
+            }
+        };
+        _ = tokio::time::timeout(SENDER_WAITS, first_answer).await;
+    }
+
     /// Checks that limits can work here, with keys under `prefix`.
     pub(super) fn check(&self, prefix: &[u8]) -> Result<(), StoreError> {
         let target = &self.shared.target;
@@ -107,19 +127,9 @@ impl Backend for Server {
                 shared.spawn(Arc::clone(shared).round_trip(batch));
             }
             let start = Instant::now();
-            let polls = self.is_near.load(Ordering::Relaxed);
-            while polls && self.has_calls_under_way() && start.elapsed() < NEAR {
-                // It gives way first, since the server may need this very processor.
-                tokio::task::yield_now().await;
-                self.has_calls_under_way().then(std::thread::yield_now);
-            }
-            let all_done = async {
-                while self.has_calls_under_way() {
-                    shared.is_idle.notified().await;
-                }
-            };
-            _ = tokio::time::timeout(SENDER_WAITS, all_done).await;
-            self.is_near.store(has_calls && start.elapsed() < NEAR, Ordering::Relaxed);
+            self.await_first_answer(start).await;
+            let is_answered = has_calls && !self.has_calls_under_way();
+            self.is_near.store(is_answered && start.elapsed() < NEAR, Ordering::Relaxed);
         });
     }
 
@@ -164,9 +174,8 @@ impl Shared {
         let shared = Arc::clone(self);
         tokio::spawn(async move {
             task.await;
-            if shared.tasks.fetch_sub(1, Ordering::AcqRel) == 1 {
-                shared.is_idle.notify_one();
-            }
+            shared.tasks.fetch_sub(1, Ordering::AcqRel);
+            shared.has_ended.notify_one();
         });
     }
 

@@ -1,7 +1,7 @@
 //! Who makes a store's round trips, and keeps its clients' timers.
 //!
 //! The requests of all limits travel together, and those that arise meanwhile go with the next
-//! batch. A thread that is about to wait for an answer sends the batch itself, which spares it two
+//! batch. A thread that has the store to itself sends its own request, which spares it two
 //! hand-overs. Everything else is done by the store's one thread.
 
 use std::collections::BTreeMap;
@@ -20,9 +20,6 @@ use crate::notifier::Notifier;
 use crate::sync::{Mutex, MutexGuard};
 use crate::time::{Instant, Span};
 use crate::{Clock, StoreErrorKind};
-
-/// A round trip often ends sooner than a thread can be put to sleep and woken.
-const YIELDS_BEFORE_SLEEPING: u32 = 64;
 
 /// After a batch, the store's thread looks out for the next one for this long before it sleeps.
 /// A task that was just answered often asks again, and waking the thread would take as long.
@@ -117,8 +114,6 @@ struct State {
     /// By their time, and then by their address.
     timers: BTreeMap<(Instant, usize), Arc<dyn Caller>>,
     is_sending: bool,
-    /// How many callers are ready to send the next batch.
-    senders: usize,
     is_stopped: bool,
     /// When the store's thread will wake by itself, while it sleeps.
     alarm: Option<Instant>,
@@ -164,26 +159,19 @@ impl Dispatcher {
         }
     }
 
-    /// For a thread that waits until `alarm` for an answer, of which `notifier` is told. It sends the
-    /// next batch itself if nobody else is sending.
-    pub(super) fn send(&self, notifier: &Notifier, alarm: Instant) {
-        if notifier.is_notified() && self.check_process().is_err() {
+    /// For a thread that is about to wait for an answer, of which `notifier` is told. If nothing else
+    /// is going on, it sends the request itself. A crowd is served faster by the store's thread.
+    pub(super) fn send(&self, notifier: &Notifier) {
+        let is_answered = notifier.is_notified();
+        if is_answered && self.check_process().is_err() {
             return;
         }
-        let can_send = self.backend.can_run_here();
         let mut state = self.state.lock();
-        state.senders += 1;
-        for _ in 0..if can_send { YIELDS_BEFORE_SLEEPING } else { 0 } {
-            let is_idle = state.ready.is_empty() && !state.is_sending;
-            if is_idle || notifier.is_notified() || self.clock.now() >= alarm {
-                break;
-            } else if state.is_sending {
-                MutexGuard::unlocked(&mut state, thread::yield_now);
-            } else {
-                self.send_batch(&mut state);
-            }
+        let is_alone =
+            state.ready.len() == 1 && !state.is_sending && !self.backend.has_calls_under_way();
+        if is_alone && !is_answered && self.backend.can_run_here() {
+            self.send_batch(&mut state);
         }
-        state.senders -= 1;
         self.hand_over(state);
     }
 
@@ -197,15 +185,11 @@ impl Dispatcher {
 
     fn needs_own_thread(&self, state: &State) -> bool {
         let has_calls = || !state.ready.is_empty() || self.backend.has_calls_under_way();
-        !state.is_sending && state.senders == 0 && has_calls()
+        !state.is_sending && has_calls()
     }
 
     fn send_batch(&self, state: &mut MutexGuard<'_, State>) {
         state.is_sending = true;
-        if state.senders > 1 {
-            // Those who were just answered are probably about to ask again.
-            MutexGuard::unlocked(state, thread::yield_now);
-        }
         let callers = std::mem::take(&mut state.ready);
         let exchange =
             || self.backend.exchange(callers.into_iter().filter_map(Caller::request).collect());
@@ -279,7 +263,7 @@ impl Dispatcher {
             };
             let mut has_failed = false;
             for (caller, notifier) in callers.iter().filter_map(start).collect::<Vec<_>>() {
-                self.send(&notifier, deadline);
+                self.send(&notifier);
                 while !notifier.is_notified() && self.clock.now() < deadline {
                     notifier.wait(self.clock.span_until(deadline));
                 }
