@@ -41,7 +41,7 @@ impl<C: Cost> Link<C> {
         match self.0 {}
     }
 
-    pub(crate) fn send(&self, _: &Notifier) {}
+    pub(crate) fn send(&self, _: &Notifier, _: Instant) {}
 
     pub(crate) fn stats(&self) -> Stats<C> {
         match self.0 {}

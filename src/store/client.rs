@@ -98,7 +98,8 @@ impl<C: Cost> Client<C> {
     pub(crate) fn look<T>(&self, read: impl FnOnce(&mut dyn Schedule<C>) -> T) -> T {
         let notifier = Arc::default();
         if self.start_look(&notifier) {
-            self.0.tie.dispatcher.send(&notifier);
+            let dispatcher = &self.0.tie.dispatcher;
+            dispatcher.send(&notifier, Instant::NEVER);
             // A round trip ends within the store's timeout.
             notifier.wait(None);
         }

@@ -1,7 +1,7 @@
 //! Who makes a store's round trips, and keeps its clients' timers.
 //!
 //! The requests of all limits travel together, and those that arise meanwhile go with the next
-//! batch. A thread that has the store to itself sends its own request, which spares it two
+//! batch. A thread that finds the store idle sends the batch itself, which spares it two
 //! hand-overs. Everything else is done by the store's one thread.
 
 use std::collections::BTreeMap;
@@ -20,6 +20,9 @@ use crate::notifier::Notifier;
 use crate::sync::{Mutex, MutexGuard};
 use crate::time::{Instant, Span};
 use crate::{Clock, StoreErrorKind};
+
+/// A request may need a second round trip, or a third. Any more are for other callers.
+const BATCHES_PER_CALLER: u32 = 3;
 
 /// After a batch, the store's thread looks out for the next one for this long before it sleeps.
 /// A task that was just answered often asks again, and waking the thread would take as long.
@@ -159,17 +162,20 @@ impl Dispatcher {
         }
     }
 
-    /// For a thread that is about to wait for an answer, of which `notifier` is told. If nothing else
-    /// is going on, it sends the request itself. A crowd is served faster by the store's thread.
-    pub(super) fn send(&self, notifier: &Notifier) {
-        let is_answered = notifier.is_notified();
-        if is_answered && self.check_process().is_err() {
+    /// For a thread that waits until `alarm` for an answer, of which `notifier` is told. While the
+    /// store is idle it sends the next batch itself. A crowd is served faster by the store's thread.
+    pub(super) fn send(&self, notifier: &Notifier, alarm: Instant) {
+        if notifier.is_notified() && self.check_process().is_err() {
             return;
         }
+        let batches = if self.backend.can_run_here() { BATCHES_PER_CALLER } else { 0 };
         let mut state = self.state.lock();
-        let is_alone =
-            state.ready.len() == 1 && !state.is_sending && !self.backend.has_calls_under_way();
-        if is_alone && !is_answered && self.backend.can_run_here() {
+        for _ in 0..batches {
+            let is_busy = state.is_sending || self.backend.has_calls_under_way();
+            let is_over = || notifier.is_notified() || self.clock.now() >= alarm;
+            if is_busy || state.ready.is_empty() || is_over() {
+                break;
+            }
             self.send_batch(&mut state);
         }
         self.hand_over(state);
@@ -263,7 +269,7 @@ impl Dispatcher {
             };
             let mut has_failed = false;
             for (caller, notifier) in callers.iter().filter_map(start).collect::<Vec<_>>() {
-                self.send(&notifier);
+                self.send(&notifier, deadline);
                 while !notifier.is_notified() && self.clock.now() < deadline {
                     notifier.wait(self.clock.span_until(deadline));
                 }

@@ -13,6 +13,7 @@ use crate::notifier::Notifier;
 use crate::permit::Issuer;
 use crate::scheduler::Options;
 use crate::sync::Mutex;
+use crate::time::Instant;
 use crate::{Clock, Cost, Stats};
 
 /// A place where processes share limits: `redis::Store` or `sqlite::Store`. This trait is sealed.
@@ -104,9 +105,9 @@ impl<C: Cost> Link<C> {
         &self.tie.dispatcher.clock
     }
 
-    /// For a thread that has joined a line, and is about to sleep.
-    pub(crate) fn send(&self, notifier: &Notifier) {
-        self.tie.dispatcher.send(notifier);
+    /// For a thread that has joined a line, and is about to sleep until `alarm`.
+    pub(crate) fn send(&self, notifier: &Notifier, alarm: Instant) {
+        self.tie.dispatcher.send(notifier, alarm);
     }
 
     pub(crate) fn stats(&self) -> Stats<C> {

@@ -99,8 +99,8 @@ impl<H: Handle> Request<H> {
         let notifier = Arc::default();
         let clock = self.handle.clock();
         let mut step = self.join(&notifier, Span::ZERO);
-        if let (Step::Sleep { .. }, Some(link)) = (&step, self.handle.link()) {
-            link.send(&notifier);
+        if let (Step::Sleep { alarm, .. }, Some(link)) = (&step, self.handle.link()) {
+            link.send(&notifier, *alarm);
         }
         let mut has_slept = false;
         loop {
