@@ -53,6 +53,9 @@ fn limit_outlives_a_cluster_failover() {
     eventually("it replicates", || replica.say(&format!("CLUSTER REPLICATE {id}")) == "+OK");
     let is_known = |node: &Redis| node.say("CLUSTER NODES").contains("slave");
     eventually("it has the key", || replica.say("DBSIZE") == ":1" && nodes.iter().all(is_known));
+    // It takes over only the slots that it has heard of.
+    let knows_all_slots = || replica.say("CLUSTER INFO").contains("slots_assigned:16384");
+    eventually("it knows the slots", knows_all_slots);
     nodes[holder].kill();
     replica.say("CLUSTER FAILOVER TAKEOVER");
     eventually("the new primary answers", || bucket.available() == 1);
